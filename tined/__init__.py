@@ -1,0 +1,1 @@
+"""The daemon: the single writer of every repository that it serves. Internal."""
