@@ -1,0 +1,73 @@
+"""The entry points. Each returns its own argument when there is nothing to replace."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tine_protocol.redaction.names import Names
+from tine_protocol.redaction.patterns import Patterns
+from tine_protocol.redaction.scanner import Scanner
+from tine_protocol.redaction.spans import splice
+from tine_protocol.redaction.structure import Walk, gather
+
+# A replacement alters its neighbours' context, so the rules run until nothing changes, which is
+# nearly always the second pass. The bound keeps the time linear.
+_PASSES_MAX = 8
+_UTF16_CODECS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+
+
+class Redactor:
+    """Replaces credentials. Holds no lock, so it is safe across threads and after fork()."""
+
+    def __init__(self, names: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
+        self._names = Names(names)
+        self._patterns = Patterns(patterns)
+        self._scanner: Scanner | None = None
+
+    def blob(self, data: bytes) -> bytes:
+        """Redact any bytes. JSON text stays valid, and so does UTF-16 with a byte order mark."""
+        redacted = self._bytes(data, "surrogateescape")
+        if codec := _UTF16_CODECS.get(redacted[:2]):
+            even = len(redacted) & ~1
+            text = redacted[:even].decode(codec, "surrogatepass")
+            if (new := self.text(text)) is not text:
+                return new.encode(codec, "surrogatepass") + redacted[even:]
+        return redacted
+
+    def text(self, text: str) -> str:
+        data = text.encode(errors="surrogatepass")
+        redacted = self._bytes(data, "surrogatepass")
+        return text if redacted is data else redacted.decode(errors="surrogatepass")
+
+    def value(self, value: Any) -> tuple[Any, list[str]]:
+        """Redact a JSON value, and list the JSON pointers of the changes within the result."""
+        if not self._patterns:
+            strings: list[str] = []
+            gather(value, strings)
+            if not self._scan().may_hold_secret("\0".join(strings).encode(errors="surrogatepass")):
+                return value, []
+        walk = Walk(self._names, self.text)
+        for _ in range(_PASSES_MAX):
+            redacted = walk.visit(value)
+            if redacted is value:
+                break
+            value = redacted
+        return value, list(dict.fromkeys(walk.pointers))
+
+    def _scan(self) -> Scanner:
+        if self._scanner is None:
+            self._scanner = Scanner(self._names)
+        return self._scanner
+
+    def _bytes(self, data: bytes, errors: str) -> bytes:
+        scanner = self._scan()
+        for _ in range(_PASSES_MAX):
+            spans = scanner.spans(data)
+            redacted = splice(data, spans) if spans else data
+            if self._patterns:
+                text = redacted.decode(errors=errors)
+                if (new := self._patterns.apply(text)) != text:
+                    redacted = new.encode(errors=errors)
+            if redacted == data:
+                break
+            data = redacted
+        return data

@@ -1,0 +1,90 @@
+"""The built-in text rules, run in time linear in the text.
+
+One automaton finds every trigger word. Python code runs only at those places, and there it
+reads either a bounded stretch or a stretch that no later trigger will read again.
+"""
+
+from collections.abc import Iterator
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from tine_protocol.redaction import private_keys, quoting
+from tine_protocol.redaction.assignments import NAME_END, Assignments
+from tine_protocol.redaction.names import Names
+from tine_protocol.redaction.shapes import SHAPES, Shape
+from tine_protocol.redaction.spans import Span
+
+# Bounds the lower-case copy and the list of triggers that are held at once.
+_WINDOW_BYTES = 1 << 18
+# Strings within strings. Deeper ones are read as they stand, escapes and all.
+_DEPTH_MAX = 6
+
+_NAME = "name"
+_PRIVATE_KEY = "private key"
+
+
+class Scanner:
+    """Immutable once built, so threads and forked children can share it."""
+
+    def __init__(self, names: Names) -> None:
+        rules: list[tuple[bytes, Shape | str]] = [(word, _NAME) for word in sorted(names.endings())]
+        rules += [(word, _PRIVATE_KEY) for word in private_keys.TRIGGERS]
+        rules += [(word, shape) for shape in SHAPES for word in shape.triggers]
+        words = [word for word, _ in rules]
+        self._names = names
+        self._rules = [rule for _, rule in rules]
+        self._overlap_bytes = max(map(len, words))
+        self._automaton = BytesAhoCorasick(words, implementation=Implementation.DFA)
+
+    def may_hold_secret(self, data: bytes) -> bool:
+        """False only if no text rule applies, and no NUL-separated part is a name with a rank."""
+        return next(self._triggers(data), None) is not None
+
+    def spans(self, data: bytes, depth: int = 0) -> list[Span]:
+        spans: list[Span] = []
+        strings = quoting.Strings(data)
+        assignments = Assignments(data, self._names)
+        entered = None
+        taken_start = taken_end = 0
+        for rule, start, end in self._triggers(data):
+            if rule is _PRIVATE_KEY:
+                spans += private_keys.find(data, start)
+                continue
+            if taken_start <= start and end <= taken_end:
+                continue
+            string = strings.around(start) if depth < _DEPTH_MAX else None
+            found: list[Span] = []
+            if string:
+                if string is not entered:
+                    entered = string
+                    spans += self._within(data, *string, depth)
+                if rule is _NAME and end == string[1]:
+                    found = assignments.after_field(*string)
+            elif isinstance(rule, Shape):
+                found = rule.find(data, start)
+            else:
+                found = assignments.after_name(start, end)
+            if found:
+                spans += found
+                taken_start, taken_end, _ = found[0]
+        return spans
+
+    def _within(self, data: bytes, start: int, end: int, depth: int) -> list[Span]:
+        spans = self.spans(quoting.unescape(data[start:end]), depth + 1)
+        return quoting.in_source(data, start, end, spans) if spans else spans
+
+    def _triggers(self, data: bytes) -> Iterator[tuple[Shape | str, int, int]]:
+        """The triggers that pass their rule's gate. A name's trigger ends where the name does."""
+        for window in range(0, len(data), _WINDOW_BYTES):
+            base = max(0, window - self._overlap_bytes)
+            lowered = data[base : window + _WINDOW_BYTES].lower()
+            for index, start, end in self._automaton.find_matches_as_indexes(lowered, True):
+                end += base
+                if end <= window:
+                    continue
+                rule = self._rules[index]
+                if rule is _NAME:
+                    if name := NAME_END.match(data, end):
+                        yield rule, base + start, name.end()
+                elif isinstance(rule, str) or rule.gate.match(data, end):
+                    yield rule, base + start, end
