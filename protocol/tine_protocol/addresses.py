@@ -1,0 +1,35 @@
+"""Where a user's own daemon listens. The one module here that touches the disk."""
+
+import os
+import stat
+from pathlib import Path
+
+from tine_protocol.errors import Denied, TineError
+
+_PATH_BYTES_MAX = 107
+_NAME = "tined.sock"
+
+
+def user_socket() -> Path:
+    """The socket's path, in a folder that only this user can enter."""
+    uid = os.geteuid()
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    folder = Path(runtime, "tined")
+    # `su` and `sudo` leave the variable pointing at another user's folder.
+    if not (
+        folder.is_absolute()
+        and os.path.isdir(runtime)
+        and os.stat(runtime).st_uid == uid
+        and len(os.fsencode(folder / _NAME)) <= _PATH_BYTES_MAX
+    ):
+        folder = Path(os.environ.get("TMPDIR") or "/tmp", f"tined-{uid}").absolute()
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != uid or found.st_mode & 0o022:
+        raise Denied(f"{folder} is not a private folder of yours; remove it or set XDG_RUNTIME_DIR")
+    return folder / _NAME
+
+
+def check_length(path: Path) -> None:
+    if len(os.fsencode(path)) > _PATH_BYTES_MAX:
+        raise TineError(f"a socket's path has at most {_PATH_BYTES_MAX} bytes; shorten {path}")

@@ -1,0 +1,285 @@
+"""The wire protocol's requests and results. docs/protocol.md is the reference."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from tine_protocol import errors
+
+VERSION = 1
+ACTOR_CHARACTERS_MAX = 1024
+ITEMS_MAX = 10_000
+"""Ids, events or blobs in one request."""
+
+Token: TypeAlias = Annotated[str, Meta(min_length=1, max_length=64)]
+Ids: TypeAlias = Annotated[list[str], Meta(max_length=ITEMS_MAX)]
+Count: TypeAlias = Annotated[int, Meta(ge=0)]
+
+
+class Request(Struct, frozen=True, tag_field="op", omit_defaults=True, forbid_unknown_fields=True):
+    """Unknown fields are refused: a daemon must not ignore a condition that it cannot check."""
+
+
+class Create(Struct, frozen=True):
+    compression: Literal["zstd", "zlib", "none"] | None
+
+
+class Hello(Request, frozen=True, tag="hello"):
+    versions: list[int]
+    path: bytes
+    client: Token
+    create: Create | None = None
+    only_if_open: bool = False
+
+
+class Welcome(Struct, frozen=True):
+    version: int
+    pid: int
+    created: bool = False
+
+
+class Chunk(Request, frozen=True, tag="chunk"):
+    """Bytes that precede the body of this connection's next `put`."""
+
+    data: bytes
+
+
+class Put(Request, frozen=True, tag="put"):
+    type: str
+    body: bytes
+    schema: int = 1
+
+
+class Get(Request, frozen=True, tag="get"):
+    ids: Ids
+
+
+class Has(Request, frozen=True, tag="has"):
+    ids: Ids
+
+
+class ListObjects(Request, frozen=True, tag="list_objects"):
+    prefix: str = ""
+
+
+class ListShallow(Request, frozen=True, tag="list_shallow"):
+    pass
+
+
+class ReadRef(Request, frozen=True, tag="read_ref"):
+    name: str
+
+
+class ListRefs(Request, frozen=True, tag="list_refs"):
+    prefix: str = ""
+
+
+class UpdateRef(Request, frozen=True, tag="update_ref"):
+    name: str
+    new: str | None
+    request_id: Token
+    expected: str | UnsetType | None = UNSET
+    actor: Annotated[str, Meta(max_length=ACTOR_CHARACTERS_MAX)] = "local"
+    first_sent_ns: int | None = None
+
+
+class ReadReflog(Request, frozen=True, tag="reflog"):
+    name: str
+
+
+class ReflogRow(Struct, frozen=True, omit_defaults=True):
+    actor: str
+    new: str | None
+    old: str | None
+    ref: str
+    time_ns: str
+    caller: str | None = None
+    """Who asked, as the kernel tells it. `actor` is the caller's own word."""
+    follows: str | None = None
+    """On `heads/main`: the ref that this move merely keeps up with."""
+
+
+class Handle(Struct, frozen=True):
+    """All that a recorder needs to continue. It stays good across daemon restarts."""
+
+    ref: str
+    identity: str
+    generation: str
+    writer: Token
+    previous: str | None = None
+
+
+class Start(Request, frozen=True, tag="start"):
+    writer: Token
+    run: bytes
+    blobs: list[bytes]
+    ref: str | None = None
+    replace: bool = True
+
+
+class Join(Request, frozen=True, tag="join"):
+    writer: Token
+    ref: str
+    run_id: str | None = None
+
+
+class Draft(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An event without its links, which only the daemon can resolve."""
+
+    event: bytes
+    parent: str | None = None
+    causal: Annotated[tuple[str, ...], Meta(max_length=ITEMS_MAX)] = ()
+    chain: bool = True
+
+
+class Append(Request, frozen=True, tag="append"):
+    handle: Handle
+    events: Annotated[list[Draft], Meta(max_length=ITEMS_MAX)]
+    blobs: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
+
+
+class Appended(Struct, frozen=True):
+    ids: list[str]
+    ref: str
+
+
+class Finish(Request, frozen=True, tag="finish"):
+    handle: Handle
+    status: str
+
+
+class Identify(Request, frozen=True, tag="identify"):
+    handle: Handle
+
+
+class RunState(Struct, frozen=True):
+    run_id: str
+    ref: str
+
+
+class Leave(Request, frozen=True, tag="leave"):
+    writers: Ids
+
+
+class Sync(Request, frozen=True, tag="sync"):
+    own: bool = False
+
+
+class Fsck(Request, frozen=True, tag="fsck"):
+    deep: bool = True
+
+
+class FsckReport(Struct, frozen=True):
+    objects: int
+    refs: int
+    errors: list[str]
+
+
+class Cursor(Struct, frozen=True):
+    epoch: str
+    sequence: Count
+
+
+class ReadFeed(Request, frozen=True, tag="feed"):
+    after: Cursor | None = None
+    from_start: bool = False
+    wait_seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """One entry of the change feed."""
+
+    sequence: int
+    time_ns: int
+    actor: str
+    kind: str
+    ref: str | None = None
+    oid: str | None = None
+    old: str | None = None
+    detail: str | None = None
+
+
+class FeedPage(Struct, frozen=True):
+    changes: list[Change]
+    cursor: Cursor
+
+
+class ReadSettings(Request, frozen=True, tag="settings"):
+    pass
+
+
+class ReadStatus(Request, frozen=True, tag="status"):
+    pass
+
+
+class OpenRun(Struct, frozen=True):
+    ref: str
+    writers: int
+    abandoned: bool
+    unsaved_events: int
+
+
+class Status(Struct, frozen=True):
+    pid: int
+    socket: str
+    clients: int
+    version: int
+    read_only: bool
+    cursor: Cursor
+    runs: list[OpenRun]
+    pending_objects: int
+    pending_bytes: int
+    pending_refs: int
+    packs: int
+    problems: list[str]
+
+
+AnyRequest: TypeAlias = (
+    Hello
+    | Chunk
+    | Put
+    | Get
+    | Has
+    | ListObjects
+    | ListShallow
+    | ReadRef
+    | ListRefs
+    | UpdateRef
+    | ReadReflog
+    | Start
+    | Join
+    | Append
+    | Finish
+    | Identify
+    | Leave
+    | Sync
+    | Fsck
+    | ReadFeed
+    | ReadSettings
+    | ReadStatus
+)
+
+
+class Failure(Struct, frozen=True):
+    code: str
+    message: str
+    facts: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, error: errors.TineError) -> "Failure":
+        # A path in the message may hold bytes that are not UTF-8.
+        return cls(error.code, str(error).encode(errors="replace").decode(), vars(error))
+
+    def error(self) -> errors.TineError:
+        return errors.from_code(self.code, self.message, self.facts)
+
+
+class Call(Struct, frozen=True, array_like=True):
+    id: int
+    request: Raw
+
+
+class Reply(Struct, frozen=True, array_like=True):
+    id: int
+    failure: Failure | None
+    result: Raw
