@@ -1,0 +1,5 @@
+import sys
+
+from tined.daemon.main import main
+
+sys.exit(main())

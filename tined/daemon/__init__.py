@@ -1,0 +1,1 @@
+"""The process: sockets, scheduling and requests."""

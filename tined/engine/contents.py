@@ -1,0 +1,110 @@
+"""Every object that a repository can produce: journalled, stored, or rebuilt from a mark.
+
+Safe from any thread. Things move from open runs to the backlog and from there to disk, and each
+is put in its new place before it leaves the old one, so looking in that order misses nothing.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from tine_protocol import links, objects
+from tine_protocol.errors import Damaged, KernelError, NotFound
+from tine_protocol.layout import PRIVATE
+from tine_protocol.links import Payload
+from tined.engine import snapshots
+from tined.engine.state import Backlog, Recipe, State
+from tined.journal.ledger import Ledger
+from tined.store import shallow
+from tined.store.objectstore import ObjectStore
+
+_decode_recipes = msgspec.msgpack.Decoder(dict[str, Recipe]).decode
+
+
+class Contents:
+    def __init__(self, store: ObjectStore, state: State, backlog: Backlog) -> None:
+        self.store = store
+        self._state = state
+        self._backlog = backlog
+        self._recipes = Ledger(store.disk, f"{PRIVATE}/snapshots")
+
+    def find(self, oid: str) -> bytes | None:
+        return self._backlog.envelopes.get(oid) or self.store.read(oid) or self._rebuild(oid)
+
+    def read(self, oid: str) -> bytes:
+        if (raw := self.find(oid)) is None:
+            raise self._not_found(oid)
+        return raw
+
+    def _not_found(self, oid: str) -> NotFound:
+        if oid in shallow.read(self.store.disk):
+            return NotFound(f"{oid} lies beyond the shallow fetch boundary", shallow=True)
+        return NotFound(f"no such object: {oid}")
+
+    def fields(self, oid: str) -> Payload:
+        return links.parse(self.read(oid))[0]
+
+    def lookup(self, oid: str) -> Payload | None:
+        raw = self.find(oid)
+        return None if raw is None else links.parse(raw)[0]
+
+    def missing(self, oids: Iterable[str]) -> list[str]:
+        """Those of `oids` that are neither journalled nor stored."""
+        return self.store.missing(oid for oid in oids if oid not in self._backlog.envelopes)
+
+    def has(self, oids: list[str]) -> list[bool]:
+        absent = {oid for oid in self.missing(oids) if self._recipe(oid) is None}
+        return [oid not in absent for oid in oids]
+
+    def ids(self, prefix: str) -> list[str]:
+        found = {oid for oid in list(self._backlog.envelopes) if oid.startswith(prefix)}
+        return sorted(found | self.store.ids(prefix))
+
+    def require(self, oids: Iterable[str]) -> list[tuple[str, bytes]]:
+        """Refuse a link to nothing. Returns the snapshots that must be stored to be linked to."""
+        rebuilt = []
+        if absent := self.missing(oids):
+            boundary = shallow.read(self.store.disk)
+            for oid in absent:
+                if raw := self._rebuild(oid):
+                    rebuilt.append((oid, raw))
+                elif oid not in boundary:
+                    raise KernelError(f"missing linked object: {oid}; store it first")
+        return rebuilt
+
+    def validate(self, oid: str, raw: bytes) -> tuple[Payload, list[tuple[str, bytes]]]:
+        """Apply every rule of the format to an object, as `require` does for its links."""
+        payload, linked = links.parse(raw)
+        rebuilt = self.require(linked)
+        links.check_relations(objects.type_of(oid), payload, self.lookup)
+        return payload, rebuilt
+
+    def archive(self, sequence: int, recipes: dict[str, Recipe]) -> None:
+        if recipes:
+            self._recipes.append(sequence, msgspec.msgpack.encode(recipes))
+
+    def _recipe(self, oid: str) -> tuple[Recipe, list[str]] | None:
+        if not oid.startswith("run:"):
+            return None
+        for run in list(self._state.runs.values()):
+            if mark := run.marks.get(oid):
+                return Recipe(run.base, mark), run.tail
+        if recipe := self._backlog.recipes.get(oid):
+            return recipe, []
+        for payload in self._recipes.read():
+            if oid.encode() in payload and (recipe := _decode_recipes(payload).get(oid)):
+                return (recipe, []) if not self.missing([recipe.base]) else None
+        return None
+
+    def _rebuild(self, oid: str) -> bytes | None:
+        if (found := self._recipe(oid)) is None:
+            return None
+        recipe, tail = found
+        base = self.fields(recipe.base)
+        events = (base.get("events", []) + tail)[: recipe.mark.events]
+        roots, tips = links.frontier(events, lambda event: self.fields(event).get("parent_ids", ()))
+        body = snapshots.body(snapshots.restore(base, recipe.mark), events, roots, tips)
+        rebuilt_id, raw = objects.seal("run", body)
+        if rebuilt_id != oid:
+            raise Damaged(f"{oid} cannot be rebuilt from {recipe.base}; run `tine fsck`")
+        return raw

@@ -1,0 +1,160 @@
+"""One open repository: its parts, how it opens, and the decisions on objects and refs."""
+
+import contextlib
+import errno
+from collections.abc import Sequence
+
+from msgspec import UNSET
+
+from tine_protocol import messages, objects, refnames
+from tine_protocol.errors import (
+    Damaged,
+    OutcomeUnknown,
+    ReadOnly,
+    RefConflict,
+    StorageError,
+    TineError,
+)
+from tined.engine import recovery
+from tined.engine.commit import DAEMON, Log
+from tined.engine.contents import Contents
+from tined.engine.recording import Recording
+from tined.engine.reftable import RefTable
+from tined.engine.runs import Runs
+from tined.journal import records
+from tined.journal.feed import FeedArchive
+from tined.journal.segments import JournalDetached
+from tined.store import config, packs
+from tined.store.disk import ASIDE, Disk
+from tined.store.locks import Locks
+from tined.store.objectstore import ObjectStore
+
+
+class Engine:
+    def __init__(self, disk: Disk, *, owner: bool) -> None:
+        """Recover a repository. Only its `owner`, who holds `Disk.own`, writes anything."""
+        self.disk = disk
+        self.owner = owner
+        self.config = config.read(disk)
+        if owner:
+            config.restore_directories(disk)
+            with contextlib.suppress(OSError):
+                packs.finish_publishing(disk)
+        # The journal before the store: whatever leaves the one is in the other by then.
+        recovered = recovery.recover(disk)
+        self.store = ObjectStore(disk)
+        self.log = Log(disk, recovered, loose=self.config.codec is None)
+        self.locks = Locks(disk)
+        self.feed = FeedArchive(disk, recovered.state.epoch)
+        self.refs = RefTable(disk, self.log, self.locks)
+        self.contents = Contents(self.store, recovered.state, recovered.backlog)
+        self.runs = Runs(self.log, self.refs, self.contents)
+        self.recording = Recording(self.log, self.refs, self.contents, self.runs)
+        self.unsettled_since: dict[str, float] = {}
+        self._torn = recovered.reading.torn
+        for wanted in self.runs.stranded():
+            with contextlib.suppress(TineError):
+                self.runs.adopt(wanted, self.runs.load(wanted))
+        if not owner:
+            self.log.refusal = ReadOnly(f"{disk.path} is read-only; copy it somewhere writable")
+        elif damage := recovered.reading.damage:
+            self.log.refusal = Damaged(
+                f"the journal is damaged ({damage}), so writes are refused; run `tine repair`"
+            )
+        else:
+            self.start_journal()
+
+    def start_journal(self) -> None:
+        """Rewrite what was recovered, and accept writes if that works.
+
+        After a kill or a failed sync, what we read may exist only in the page cache.
+        """
+        try:
+            self.locks.take_over()
+            if self._torn:
+                kept = f"{ASIDE}/torn-{self.log.state.epoch}-{self.log.state.sequence}"
+                self.disk.publish([(kept, [self._torn])])
+            self.log.write(self.log.seal_as_base())
+        except (OSError, JournalDetached) as fault:
+            cause = fault.__cause__ or fault
+            full = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            remedy = "the disk is full; free some space" if full else "check the disk"
+            self.log.refusal = StorageError(f"cannot write the journal ({cause}): {remedy}")
+            return
+        self.log.refusal = None
+        if self._torn:
+            self._torn = b""
+            self.note("recovery", f"the journal ended in an incomplete write, kept in {kept}")
+        for name in (*self.log.state.moves, *(r for r, run in self.runs.open.items() if run.tail)):
+            self.refs.hold(name)
+
+    def close(self) -> None:
+        self.log.journal.close()
+        if self.owner:
+            self.locks.close()
+
+    def note(self, kind: str, detail: str) -> None:
+        self.log.emit(DAEMON, records.Noted(kind, detail))
+
+    def release_settled_locks(self) -> None:
+        for path in list(self.locks.held):
+            if path.startswith("refs/"):
+                self.refs.release_if_settled(path.removeprefix("refs/").removesuffix(".lock"))
+
+    def put(self, caller: str, oid: str, envelopes: Sequence[tuple[str, bytes]]) -> None:
+        """Store a validated object, given last, with the snapshots that it links to."""
+        self.log.admit(sum(len(raw) for _, raw in envelopes))
+        self.log.emit(caller, records.Stored(oid), envelopes)
+
+    def check_target(self, name: str, oid: str) -> list[tuple[str, bytes]]:
+        """Validate a ref's new target in full, and return what must be stored with the move.
+
+        Touches no state, so it may run in a thread.
+        """
+        refnames.check_type(name, objects.type_of(oid))
+        payload, rebuilt = self.contents.validate(oid, self.contents.read(oid))
+        refnames.check_target(name, oid, payload)
+        return rebuilt + self.contents.require([oid])
+
+    def was_applied(self, request: messages.UpdateRef) -> bool:
+        state = self.log.state
+        if request.request_id in state.requests:
+            return True
+        if request.first_sent_ns is not None and request.first_sent_ns <= state.horizon_ns:
+            raise OutcomeUnknown(
+                f"too much has happened to tell whether {request.name} was updated; "
+                "read it, or its reflog"
+            )
+        return False
+
+    def update_ref(
+        self, caller: str, request: messages.UpdateRef, envelopes: Sequence[tuple[str, bytes]]
+    ) -> None:
+        """Move or delete a ref, once `check_target` has passed."""
+        if self.was_applied(request):
+            return
+        name = refnames.normalise(request.name)
+        self.log.admit(sum(len(raw) for _, raw in envelopes))
+        self.refs.claim(name)
+        try:
+            self.runs.check(name)
+            if request.expected is not UNSET:
+                current = self.runs.current(name)
+                if current != request.expected:
+                    message = (
+                        f"concurrent ref update: expected {name} to hold {request.expected}, "
+                        f"found {current}; read it again and retry"
+                    )
+                    raise RefConflict(message, ref=name, expected=request.expected, current=current)
+            self.runs.snapshot(caller, self.refs.resolve(name))
+            old, entry = self.refs.value(name), self.runs.open.get(name)
+            stays = bool(entry and entry.base == request.new)
+            if not stays:
+                self.runs.displace(name, keep=self.runs.is_written(name))
+            reason: records.Reason = "snapshot" if stays and entry and not entry.tail else "set"
+            move = records.RefMoved(
+                name, old, request.new, reason, request.actor, request.request_id
+            )
+            self.refs.move(caller, move, envelopes)
+        finally:
+            self.refs.release_if_settled(name)

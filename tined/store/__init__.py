@@ -1,0 +1,1 @@
+"""The standard `.tine/` layout, as opentine reads and writes it."""

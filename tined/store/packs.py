@@ -1,0 +1,216 @@
+"""Local packs.
+
+    HEX.tpk   "TINELP1" LF, then blocks; a block is a wrapper around envelopes laid end to end
+    HEX.tidx  a wrapper around {"blocks":[[offset,bytes]...],
+                                "objects":[[id,block,offset,bytes]...],"pack":HEX,"version":1}
+
+HEX is the SHA-256 of the `.tpk`. A pack exists for readers from the moment its index does.
+"""
+
+import bisect
+import hashlib
+import re
+import struct
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from tine_protocol import objects, wrapper
+from tine_protocol.errors import Damaged
+from tined.store.disk import STAGING, Disk
+
+MAGIC = b"TINELP1\n"
+BLOCK_BYTES_MAX = 1 << 20
+INDEX_BYTES_MAX = 128 << 20
+FILE_NAME = re.compile(r"([0-9a-f]{64})\.(tpk|tidx|pack)")
+
+_ROW = struct.Struct(">33sIII")
+_RANKS = {name: bytes([rank]) for rank, name in enumerate(objects.TYPES)}
+_Size = Annotated[int, msgspec.Meta(ge=0, le=objects.ENVELOPE_BYTES_MAX)]
+
+
+class Place(NamedTuple):
+    block: int
+    offset: int
+    size: int
+
+
+class _Index(msgspec.Struct, gc=False):
+    blocks: list[tuple[int, Annotated[int, msgspec.Meta(gt=0)]]]
+    objects: list[tuple[str, _Size, _Size, _Size]]
+    pack: str
+    version: Literal[1]
+
+
+def data_path(name: str) -> str:
+    return f"packs/{name}.tpk"
+
+
+def index_path(name: str) -> str:
+    return f"packs/{name}.tidx"
+
+
+def key_of(oid: str) -> bytes:
+    """33 bytes that sort as the ids do."""
+    return _RANKS[oid[:-72]] + bytes.fromhex(oid[-64:])
+
+
+def id_of(key: bytes) -> str:
+    return f"{objects.TYPES[key[0]]}:sha256:{key[1:].hex()}"
+
+
+class Pack:
+    """A pack's index in memory, at 53 bytes an object."""
+
+    def __init__(self, name: str, blocks: list[tuple[int, int]], rows: bytes) -> None:
+        self.name = name
+        self.blocks = blocks
+        self.rows = rows
+        leads = bytearray(8 * len(self))
+        for byte in range(8):
+            leads[7 - byte :: 8] = rows[byte :: _ROW.size]
+        self._leads = array("Q", struct.unpack(f"<{len(self)}Q", leads))
+
+    @classmethod
+    def load(cls, disk: Disk, name: str) -> "Pack":
+        """Read the index and apply every rule that a reader of the format must."""
+        stored = disk.read(index_path(name), INDEX_BYTES_MAX + 1)
+        try:
+            index = msgspec.json.decode(wrapper.unwrap(stored, INDEX_BYTES_MAX), type=_Index)
+        except (ValueError, RecursionError) as cause:
+            raise Damaged(f"its index is unreadable: {cause}") from None
+        data = disk.stat(data_path(name))
+        if data is None:
+            raise Damaged("its index has no .tpk")
+        if index.pack != name:
+            raise Damaged("its index belongs to another pack")
+        _check_blocks(index, data.st_size)
+        return cls._of(index)
+
+    @classmethod
+    def _of(cls, index: _Index) -> "Pack":
+        rows = bytearray()
+        last = ""
+        for oid, block, offset, size in index.objects:
+            if oid <= last or not objects.is_id(oid):
+                raise Damaged("its index does not list valid ids in order")
+            rows += _ROW.pack(key_of(oid), block, offset, size)
+            last = oid
+        return cls(index.pack, index.blocks, bytes(rows))
+
+    def __len__(self) -> int:
+        return len(self.rows) // _ROW.size
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(self.blocks[-1]) if self.blocks else len(MAGIC)
+
+    def find(self, key: bytes) -> Place | None:
+        lead = int.from_bytes(key[:8])
+        row = bisect.bisect_left(self._leads, lead)
+        while row < len(self._leads) and self._leads[row] == lead:
+            found, *place = _ROW.unpack_from(self.rows, row * _ROW.size)
+            if found == key:
+                return Place(*place)
+            row += 1
+        return None
+
+    def ids(self, prefix: str = "") -> Iterator[str]:
+        def at(row: int) -> str:
+            return id_of(_ROW.unpack_from(self.rows, row * _ROW.size)[0])
+
+        for row in range(bisect.bisect_left(range(len(self)), prefix, key=at), len(self)):
+            if not (oid := at(row)).startswith(prefix):
+                return
+            yield oid
+
+    def contents(self) -> list[list[tuple[int, int, str]]]:
+        """For each block, the offset, size and id of its objects in stored order."""
+        blocks: list[list[tuple[int, int, str]]] = [[] for _ in self.blocks]
+        for key, block, offset, size in _ROW.iter_unpack(self.rows):
+            blocks[block].append((offset, size, id_of(key)))
+        return [sorted(members) for members in blocks]
+
+    def read_block(self, disk: Disk, block: int) -> bytes:
+        with disk.open(data_path(self.name)) as file:
+            return wrapper.unwrap(file.read(*self.blocks[block]))
+
+
+def _check_blocks(index: _Index, file_bytes: int) -> None:
+    end = len(MAGIC)
+    for offset, size in index.blocks:
+        if offset != end:
+            raise Damaged("its blocks are not contiguous")
+        end += size
+    if end != file_bytes:
+        raise Damaged(f"its .tpk has {file_bytes:,} bytes and its index expects {end:,}")
+    filled = [0] * len(index.blocks)
+    for _, block, offset, size in sorted(index.objects, key=lambda entry: entry[2]):
+        if block >= len(filled) or offset != filled[block] or not size:
+            raise Damaged("its index leaves gaps or overlaps in a block")
+        filled[block] += size
+        if offset and filled[block] > BLOCK_BYTES_MAX:
+            raise Damaged("a block with several objects is larger than 1 MiB")
+    if not all(filled):
+        raise Damaged("a block holds no objects")
+
+
+def write(disk: Disk, envelopes: Iterable[tuple[str, bytes]], codec: str, level: int = 3) -> Pack:
+    """Durably publish a pack of distinct objects in the order given, a block at a time."""
+    index = _Index([], [], "", 1)
+    digest = hashlib.sha256(MAGIC)
+
+    def pieces() -> Iterator[bytes]:
+        yield MAGIC
+        offset = len(MAGIC)
+        for plain in _blocks(envelopes, index):
+            block = wrapper.wrap(plain, codec, level)
+            index.blocks.append((offset, len(block)))
+            offset += len(block)
+            digest.update(block)
+            yield block
+
+    staged = disk.stage(pieces())
+    try:
+        index.pack = digest.hexdigest()
+        index.objects.sort()
+        # The staged index is named for its pack, so `finish_publishing` can tell that a crash
+        # came between the two renames. opentine's fsck rejects a .tpk on its own.
+        waiting = f"{STAGING}/{index.pack}.tidx"
+        disk.rename(disk.stage([wrapper.wrap(msgspec.json.encode(index), codec, level)]), waiting)
+        disk.sync_parents([waiting])
+        disk.make_directories("packs")
+        disk.rename(staged, data_path(index.pack))
+    except Exception:
+        disk.unlink(staged)
+        raise
+    disk.rename(waiting, index_path(index.pack))
+    disk.sync_parents([index_path(index.pack)])
+    return Pack._of(index)
+
+
+def _blocks(envelopes: Iterable[tuple[str, bytes]], index: _Index) -> Iterator[bytes]:
+    members: list[bytes] = []
+    size = 0
+    for oid, raw in envelopes:
+        if members and size + len(raw) > BLOCK_BYTES_MAX:
+            yield b"".join(members)
+            members, size = [], 0
+        index.objects.append((oid, len(index.blocks), size, len(raw)))
+        members.append(raw)
+        size += len(raw)
+    if members:
+        yield b"".join(members)
+
+
+def finish_publishing(disk: Disk) -> None:
+    """Complete the packs that a crash left half published, and clear the staging area."""
+    for staged in disk.entries(STAGING):
+        match = FILE_NAME.fullmatch(staged)
+        if match and disk.stat(data_path(match[1])):
+            disk.rename(f"{STAGING}/{staged}", index_path(match[1]))
+            disk.sync_directory("packs")
+        else:
+            disk.unlink(f"{STAGING}/{staged}")

@@ -1,0 +1,1 @@
+"""Checking, packing and repair, off the commit path."""
