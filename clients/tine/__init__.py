@@ -1,0 +1,52 @@
+"""Record and read agent runs through the tined daemon. The names here are the public SDK."""
+
+from tine._history.walks import LogEntry
+from tine._recorder import Recorder
+from tine._repo import FsckResult, Repo
+from tine._step import Step
+from tine._trace import TraceEvent
+from tine_protocol.errors import (
+    CursorExpired,
+    Damaged,
+    Denied,
+    KernelError,
+    LimitExceeded,
+    NoRepository,
+    NotFound,
+    OutcomeUnknown,
+    ReadOnly,
+    RefBusy,
+    RefConflict,
+    RunClosed,
+    SpanConflict,
+    StorageError,
+    TineError,
+    Unavailable,
+)
+from tine_protocol.objects import Envelope
+
+__all__ = [
+    "CursorExpired",
+    "Damaged",
+    "Denied",
+    "Envelope",
+    "FsckResult",
+    "KernelError",
+    "LimitExceeded",
+    "LogEntry",
+    "NoRepository",
+    "NotFound",
+    "OutcomeUnknown",
+    "ReadOnly",
+    "Recorder",
+    "RefBusy",
+    "RefConflict",
+    "Repo",
+    "RunClosed",
+    "SpanConflict",
+    "Step",
+    "StorageError",
+    "TineError",
+    "TraceEvent",
+    "Unavailable",
+]

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# opentine, the judge of compatibility, lives in environments of its own.
+JUDGES := $(foreach version,0.12.1 0.4.0 0.3.0,.judges/$(version)/.installed)
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/.installed
+	rm -rf .demo
+	$(BIN)/python clients/examples/fleet.py .demo
+	$(BIN)/tine repo-log heads/demo/shared --repo .demo
+	$(BIN)/tine fsck --repo .demo
+
+test: .venv/.dev $(JUDGES)
+	$(BIN)/python -m compileall -q tined protocol clients tests/support
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev $(JUDGES)
+	$(BIN)/python -m compileall -q tined protocol clients
+	$(BIN)/python -m tests.benchmarks
+
+clean:
+	rm -rf .venv .judges .demo
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]'
+	touch $@
+
+.judges/%/.installed:
+	$(PYTHON) -m venv .judges/$*
+	.judges/$*/bin/pip install -q --disable-pip-version-check 'opentine$(if $(filter 0.12.1,$*),[zstd])==$*'
+	touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from tine.cli.main import main
+
+sys.exit(main())

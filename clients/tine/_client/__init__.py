@@ -1,0 +1,1 @@
+"""Reaching the daemon: finding it, starting it, and surviving its restarts."""

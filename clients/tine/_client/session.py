@@ -1,0 +1,215 @@
+"""A process's link to one repository: safe from many threads, across `fork`, and across restarts.
+
+Every request can be repeated harmlessly, so after a lost connection it is simply sent again.
+"""
+
+import contextlib
+import os
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, overload
+
+from msgspec import structs
+
+from tine._client import discovery
+from tine._client.connection import Connection, Lost
+from tine_protocol import framing, messages
+from tine_protocol.errors import (
+    NoRepository,
+    OutcomeUnknown,
+    ProtocolError,
+    StorageError,
+    TineError,
+    Unavailable,
+)
+from tine_protocol.messages import Request
+
+T = TypeVar("T")
+
+RECONNECT_SECONDS = 60.0
+FIRST_CONNECT_SECONDS = 5.0
+_JOURNAL_FAILURES_MAX = 2
+_WRITES = (messages.Put, messages.UpdateRef, messages.Start, messages.Append, messages.Finish)
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Buffer(Protocol):
+    """Writes that wait in this process."""
+
+    def flush(self) -> None: ...
+    def reset(self) -> None: ...
+
+
+class Session:
+    def __init__(self, store: Path, create: messages.Create | None = None) -> None:
+        self.store = store
+        self.buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._open: set[Connection] = set()
+        self._reset()
+        self._create = create
+        self._patience = FIRST_CONNECT_SECONDS
+        self.created = False
+        self.call(messages.Leave([]))
+        self._create = None
+        self._patience = RECONNECT_SECONDS
+        _sessions.add(self)
+
+    def _reset(self) -> None:
+        """Begin as a new client. A forked child must not speak on its parent's sockets."""
+        self.client = os.urandom(8).hex()
+        self.writers: set[str] = set()
+        self.released: list[str] = []
+        """Writers whose recorder is gone, and of which the daemon has not heard."""
+        self._wrote = False
+        self._exit_hooked = False
+        self._idle: list[Connection] = []
+        for connection in self._open:
+            connection.close()
+        self._open = set()
+        for buffer in list(self.buffers):
+            buffer.reset()
+
+    @overload
+    def call(self, request: Request, result: type[T]) -> T: ...
+    @overload
+    def call(self, request: Request, result: Any = None) -> Any: ...
+    def call(self, request: Request, result: Any = None) -> Any:
+        writing = isinstance(request, _WRITES)
+        if writing:
+            self.expect_writes()
+        sent_ns = time.time_ns()
+        try:
+            return self._attempt(request, result)
+        except (Unavailable, OutcomeUnknown) as fault:
+            first = fault
+        if isinstance(request, messages.UpdateRef):
+            request = structs.replace(request, first_sent_ns=sent_ns)
+        return self._retry(request, result, first, writing=writing)
+
+    def _retry(self, request: Request, result: Any, fault: TineError, *, writing: bool) -> Any:
+        deadline = time.monotonic() + self._patience
+        pause, failures, uncertain = 0.002, 0, False
+        while True:
+            failures += isinstance(fault, OutcomeUnknown)
+            uncertain |= writing and isinstance(fault, Lost | OutcomeUnknown)
+            if failures > _JOURNAL_FAILURES_MAX or time.monotonic() > deadline:
+                break
+            time.sleep(pause)
+            pause = min(2 * pause, 0.1)
+            try:
+                return self._attempt(request, result)
+            except (Unavailable, OutcomeUnknown) as again:
+                fault = again
+            except StorageError as refusal:
+                fault = refusal
+                break
+        if uncertain and not isinstance(fault, OutcomeUnknown):
+            raise OutcomeUnknown(f"the write may or may not be stored: {fault}") from None
+        raise fault
+
+    def _attempt(self, request: Request, result: Any) -> Any:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._connect()
+        usable = False
+        try:
+            for step in _in_chunks(request):
+                answer = connection.call(step, None if type(step) is messages.Chunk else result)
+            usable = True
+            return answer
+        except TineError as refusal:
+            usable = not isinstance(refusal, Unavailable | OutcomeUnknown | ProtocolError)
+            raise
+        finally:
+            if usable:
+                self._idle.append(connection)
+            else:
+                self._drop(connection)
+
+    def _connect(self) -> Connection:
+        hello = messages.Hello(
+            [messages.VERSION], os.fsencode(self.store), self.client, self._create
+        )
+        connection, welcome = discovery.connect(self.store, hello)
+        self._open.add(connection)
+        self.created |= welcome.created
+        return connection
+
+    def _drop(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        connection.close()
+
+    def expect_writes(self) -> None:
+        self._wrote = True
+        if not self._exit_hooked:
+            self._exit_hooked = True
+            # A multiprocessing worker ends without running `atexit`.
+            if workers := sys.modules.get("multiprocessing.util"):
+                workers.Finalize(self, _close_if_alive, (weakref.ref(self),), exitpriority=0)
+
+    def release_writers(self) -> None:
+        while names := self.released[: messages.ITEMS_MAX]:
+            del self.released[: len(names)]
+            if present := [name for name in names if name in self.writers]:
+                self.writers.difference_update(present)
+                self.call(messages.Leave(present))
+
+    def close(self) -> None:
+        """Wait until this client's writes are in the standard layout, and disconnect."""
+        with contextlib.ExitStack() as steps:
+            steps.callback(self._disconnect)
+            steps.callback(self._settle)
+            for buffer in list(self.buffers):
+                steps.callback(buffer.flush)
+
+    def _settle(self) -> None:
+        wrote, self._wrote = self._wrote, False
+        if wrote:
+            self.call(messages.Sync(own=True))
+        if self._open:
+            self.released += self.writers
+            self.release_writers()
+
+    def _disconnect(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._drop(self._idle.pop())
+
+    def close_unattended(self) -> None:
+        """At exit or collection there is nobody to raise to."""
+        self.writers.clear()
+        if not any(self.buffers):
+            # The journal has everything, so a daemon that stays away is not worth a long wait.
+            self._patience = FIRST_CONNECT_SECONDS
+            self._wrote &= self.store.exists()
+        try:
+            self.close()
+        except TineError as fault:
+            if any(self.buffers) or not isinstance(fault, NoRepository):
+                print(f"tine: while closing {self.store}: {fault}", file=sys.stderr)
+
+
+def _in_chunks(request: Request) -> Iterator[Request]:
+    if isinstance(request, messages.Put) and len(request.body) > framing.CHUNK_BYTES:
+        *starts, last = range(0, len(request.body), framing.CHUNK_BYTES)
+        for start in starts:
+            yield messages.Chunk(request.body[start : start + framing.CHUNK_BYTES])
+        request = structs.replace(request, body=request.body[last:])
+    yield request
+
+
+def _close_if_alive(reference: "weakref.ref[Session]") -> None:
+    if session := reference():
+        session.close_unattended()
+
+
+def _after_fork() -> None:
+    for session in list(_sessions):
+        session._reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)

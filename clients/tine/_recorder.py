@@ -1,0 +1,210 @@
+"""`Recorder`: one writer in one run."""
+
+import contextlib
+import os
+import time
+import traceback
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from tine._history import reader
+from tine._recording import content, drafts, opening
+from tine._recording.lane import Lane, batches
+from tine._recording.outbox import Outbox
+from tine._repo import Repo
+from tine._step import Step, describe
+from tine._trace import TraceEvent
+from tine_protocol import links, objects, refnames
+from tine_protocol.errors import KernelError, RefConflict, RunClosed
+from tine_protocol.messages import Handle
+
+
+class Recorder:
+    """Get one from `start` or `resume`. Safe from many threads, and across `fork`."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self._lane = Lane(repo._session)
+        self._outbox = Outbox(self._lane)
+        self._redactor = content.redactor(repo._session)
+        self._trace_id = os.urandom(16).hex()
+        self._fixed_id: str | None = None
+        """The run's id, once this recorder can no longer change it."""
+        self._status: str | None = None
+        self._detached: RefConflict | None = None
+
+    @classmethod
+    def start(
+        cls,
+        repo: Repo,
+        *,
+        ref: str | None = None,
+        prompt: str = "",
+        system: str = "",
+        code: Mapping[str, Any] | None = None,
+        environment: Mapping[str, Any] | None = None,
+        policy: Mapping[str, Any] | None = None,
+        budget: Mapping[str, Any] | None = None,
+        pricing: Mapping[str, Any] | None = None,
+        capture: bool = True,
+        replace: bool = True,
+    ) -> Self:
+        """Begin a run on `ref`, or on a new ref under `heads/runs/`."""
+        ref = None if ref is None else refnames.normalise(ref)
+        if capture:
+            from tine._recording import capture as captured  # Slow to import, and optional.
+
+            code = captured.code() if code is None else code
+            environment = captured.environment() if environment is None else environment
+        manifests = dict(
+            zip(opening.MANIFESTS, (budget, code, environment, policy, pricing), strict=True)
+        )
+        recorder = cls(repo)
+        run, blobs = opening.first_snapshot(ref, prompt, system, manifests, recorder._redactor)
+        recorder._lane.start(run, blobs, ref, replace=replace)
+        return recorder
+
+    @classmethod
+    def resume(cls, repo: Repo, run_or_ref: str, *, ref: str | None = None) -> Self:
+        """Join a run, finished or not, beside any other recorders that it has."""
+        recorder = cls(repo)
+        if not objects.is_id(run_or_ref) and ref in (None, run_or_ref):
+            recorder._lane.join(refnames.normalise(run_or_ref))
+            return recorder
+        run_id = reader.resolve(repo._session, run_or_ref)
+        if objects.type_of(run_id) != "run":
+            raise KernelError(f"recorder resume target is not a run: {run_id}")
+        name = refnames.normalise(ref or refnames.MAIN)
+        try:
+            recorder._lane.join(name, run_id)
+        except RefConflict as conflict:
+            # As in opentine, such a recorder can read and evaluate; only writing fails.
+            recorder._fixed_id, recorder._detached = run_id, conflict
+            recorder._lane.handle = Handle(name, "", "", "")
+        return recorder
+
+    @property
+    def ref(self) -> str:
+        return self._lane.handle.ref
+
+    @property
+    def run_id(self) -> str:
+        """The id of the run as it stands. It stays readable after later appends."""
+        self.flush()
+        return self._fixed_id or self._lane.identify()
+
+    @property
+    def payload(self) -> dict[str, Any]:
+        return reader.fields(self.repo._session, self.run_id)
+
+    def append(self, event: TraceEvent, *, chain_if_parentless: bool = True) -> str:
+        """Record an event, and return its id once it is durable."""
+        prepared = self._prepare(event, chain=chain_if_parentless)
+        self.flush()
+        return self._lane.append([prepared])[0]
+
+    def append_nowait(self, event: TraceEvent, *, chain_if_parentless: bool = True) -> None:
+        """Queue an event. It is durable after `flush`. Waits only while the queue is full."""
+        if self._status:
+            raise RunClosed(
+                f"the run on {self.ref} was finalised; to add to it, use Recorder.resume"
+            )
+        self._outbox.add(self._prepare(event, chain=chain_if_parentless))
+
+    def flush(self) -> None:
+        """Wait until every queued event is durable, and raise if any was refused."""
+        if self._outbox:
+            self._outbox.flush()
+
+    def import_events(
+        self, events: Iterable[TraceEvent], *, trusted_billing: bool = False
+    ) -> list[str]:
+        """Record events given in any order, parents first, and return their ids as given."""
+        given = list(events)
+        order = drafts.dependency_order(given)
+        prepared = [self._prepare(given[i], chain=False, trust=trusted_billing) for i in order]
+        self.flush()
+        stored = (oid for batch in batches(prepared) for oid in self._lane.append(batch))
+        return [oid for _, oid in sorted(zip(order, stored, strict=True))]
+
+    def step(
+        self,
+        kind: str,
+        name: str | None = None,
+        *,
+        inputs: Any = None,
+        model: str = "",
+        provider: str = "",
+        actor: str = "",
+        attributes: dict[str, Any] | None = None,
+        wait: bool = True,
+    ) -> Step:
+        """A `with` or `async with` block, or a decorator, that records one timed event."""
+        return Step(
+            self.append if wait else self.append_nowait,
+            self._trace_id,
+            kind,
+            name,
+            inputs=inputs,
+            model=model,
+            provider=provider,
+            actor=actor,
+            attributes=attributes,
+        )
+
+    def finalize(self, status: str = "completed") -> str:
+        """End the run for all its recorders, and return its id."""
+        links.check_status(status)
+        self._check_attached()
+        self.flush()
+        if self._status not in (None, status):
+            self._lane.join(self.ref, self._fixed_id)
+        self._fixed_id, self._status = self._lane.finish(status), status
+        return self._fixed_id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._status:
+            return
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            try:
+                self.flush()
+            except Exception as refusal:
+                self._fail(refusal)
+                raise
+            # Another of the run's recorders may have finalised it first.
+            with contextlib.suppress(RunClosed):
+                self.finalize()
+        else:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """Record the exception that ended the run. Nothing here may replace it."""
+        summary = describe(error)
+        event = TraceEvent(
+            "error",
+            time.time(),
+            self._trace_id,
+            os.urandom(8).hex(),
+            inputs={"text": f"{summary['type']}: {summary['message']}"},
+            outputs={**summary, "traceback": "".join(traceback.format_exception(error))},
+        )
+        for action in (self.flush, lambda: self.append(event), lambda: self.finalize("failed")):
+            try:
+                action()
+            except Exception as fault:
+                error.add_note(f"tine could not record this failure: {fault}")
+                if isinstance(fault, OSError):
+                    return
+
+    def _check_attached(self) -> None:
+        if self._detached:
+            raise self._detached
+
+    def _prepare(self, event: TraceEvent, *, chain: bool, trust: bool = True) -> drafts.Prepared:
+        self._check_attached()
+        if not isinstance(event, TraceEvent):
+            raise TypeError(f"expected a tine.TraceEvent, not {type(event).__name__}")
+        return drafts.prepare(event, self._redactor, chain=chain, trust_billing=trust)

@@ -1,0 +1,1 @@
+"""From what an agent hands over to what the daemon stores."""

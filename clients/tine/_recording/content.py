@@ -1,0 +1,37 @@
+"""The one way by which a caller's content becomes an object's body."""
+
+import functools
+from typing import Any
+
+from tine._client.session import Session
+from tine_protocol import canonical, links, messages, objects
+from tine_protocol.errors import KernelError
+from tine_protocol.redaction import Redactor
+from tine_protocol.settings import Redaction, Settings
+
+
+@functools.lru_cache(16)
+def _compiled(rules: Redaction) -> Redactor:
+    return Redactor(rules.names, rules.patterns)
+
+
+def redactor(session: Session) -> Redactor:
+    """The repository's rules as they stand now."""
+    return _compiled(session.call(messages.ReadSettings(), Settings).redaction)
+
+
+def body(session: Session, object_type: str, payload: Any, schema: int, *, redact: bool) -> bytes:
+    """Strict: what the format cannot hold as it is gets refused."""
+    header = objects.header(object_type, schema)
+    if object_type == "blob":
+        if not isinstance(payload, bytes | bytearray | memoryview):
+            raise KernelError(f"a blob is bytes, not {type(payload).__name__}; encode it first")
+        objects.check_size(len(header) + memoryview(payload).nbytes)
+        return redactor(session).blob(bytes(payload)) if redact else bytes(payload)
+    encoded = canonical.dumps(payload)
+    objects.check_size(len(header) + len(encoded))
+    links.check(object_type, payload)
+    if redact:
+        clean, changed = redactor(session).value(canonical.loads(encoded))
+        return canonical.dumps(clean) if changed else encoded
+    return encoded

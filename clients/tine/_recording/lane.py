@@ -1,0 +1,89 @@
+"""One recorder's place in a run, and its requests to the daemon."""
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+
+from tine._client.session import Session
+from tine._recording.drafts import Prepared
+from tine_protocol import framing, messages
+from tine_protocol.messages import Handle
+
+BATCH_EVENTS_MAX = 256
+"""A batch is decided without a pause, so this bounds how long it holds up other writers."""
+_INLINE_BLOB_BYTES = framing.CHUNK_BYTES // 2
+_numbers = itertools.count()
+
+
+def batches(events: Iterable[Prepared]) -> Iterator[list[Prepared]]:
+    batch: list[Prepared] = []
+    size = 0
+    for event in events:
+        if batch and (len(batch) == BATCH_EVENTS_MAX or size + event.size > framing.CHUNK_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(event)
+        size += event.size
+    if batch:
+        yield batch
+
+
+class Lane:
+    handle: Handle
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._number = next(_numbers)
+
+    def _writer(self) -> str:
+        """A forked child is another client, and so gets a lane of its own."""
+        name = f"{self.session.client}.{self._number}"
+        if name not in self.session.writers:
+            self.session.writers.add(name)
+            weakref.finalize(self, self.session.released.append, name)
+        return name
+
+    def _handle(self) -> Handle:
+        known = self.handle
+        return Handle(known.ref, known.identity, known.generation, self._writer(), known.previous)
+
+    def _moved(self, ref: str, previous: str | None) -> None:
+        known = self.handle
+        self.handle = Handle(ref, known.identity, known.generation, known.writer, previous)
+
+    def start(self, run: bytes, blobs: Iterable[bytes], ref: str | None, *, replace: bool) -> None:
+        self.session.release_writers()
+        request = messages.Start(self._writer(), run, self._inline(blobs), ref, replace)
+        self.handle = self.session.call(request, Handle)
+
+    def join(self, ref: str, run_id: str | None = None) -> None:
+        self.handle = self.session.call(messages.Join(self._writer(), ref, run_id), Handle)
+
+    def append(self, batch: Sequence[Prepared]) -> list[str]:
+        """All of one batch, or none of it."""
+        blobs = self._inline(blob for event in batch for blob in event.blobs)
+        request = messages.Append(self._handle(), [event.draft for event in batch], blobs)
+        answer = self.session.call(request, messages.Appended)
+        self._moved(answer.ref, answer.ids[-1])
+        return answer.ids
+
+    def finish(self, status: str) -> str:
+        return self._run_id(messages.Finish(self._handle(), status))
+
+    def identify(self) -> str:
+        return self._run_id(messages.Identify(self._handle()))
+
+    def _run_id(self, request: messages.Request) -> str:
+        answer = self.session.call(request, messages.RunState)
+        self._moved(answer.ref, self.handle.previous)
+        return answer.run_id
+
+    def _inline(self, blobs: Iterable[bytes]) -> list[bytes]:
+        """Store the large blobs now, and return those that can travel with the request."""
+        small = []
+        for blob in dict.fromkeys(blobs):
+            if len(blob) > _INLINE_BLOB_BYTES:
+                self.session.call(messages.Put("blob", blob), str)
+            else:
+                small.append(blob)
+        return small

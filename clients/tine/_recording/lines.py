@@ -1,0 +1,106 @@
+"""The JSON-lines format of `tine record`, described in docs/recording.md."""
+
+import datetime
+import io
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tine._trace import TraceEvent
+from tine_protocol import jsontext, links, objects, refnames
+from tine_protocol.errors import KernelError, LimitExceeded
+
+LINE_BYTES_MAX = objects.ENVELOPE_BYTES_MAX
+_READ_BYTES = 1 << 20
+_BLANK = b" \t\r\xef\xbb\xbf"
+_TEXT = ("run", "tool", "model", "provider", "actor", "trace_id", "span_id", "parent_span_id")
+_PASSED = ("parent_span_id", "causal_span_ids", "actor", "model", "provider")
+_CONTENT = ("cost", "duration", "outputs", "usage", "billing")
+
+
+class Line(NamedTuple):
+    ref: str | None
+    event: TraceEvent | None
+    status: str | None
+
+
+def bursts(stream: io.BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
+    """Numbered lines, as many at a time as have arrived, so that a slow pipe is not held back."""
+    pending = bytearray()
+    number = 1
+    while data := stream.read1(_READ_BYTES):
+        whole, newline, rest = data.rpartition(b"\n")
+        if newline:
+            lines = (bytes(pending) + whole).split(b"\n")
+            yield [(at, line) for at, line in enumerate(lines, number) if line.strip(_BLANK)]
+            number += len(lines)
+            pending.clear()
+        pending += rest
+        if len(pending) > LINE_BYTES_MAX:
+            raise LimitExceeded(f"line {number} is longer than 256 MiB; split the event")
+    if pending.strip(_BLANK):
+        yield [(number, bytes(pending))]
+
+
+def ref_of(run: str) -> str:
+    return refnames.normalise(run if run.startswith("heads/") else f"heads/{run}")
+
+
+def parse(ordinal: int, raw: bytes) -> Line:
+    """`ordinal` counts the lines that are not blank, and makes the span id of one that has none."""
+    fields = {name: value for name, value in _decode(raw).items() if value is not None}
+    for name in _TEXT:
+        if not isinstance(fields.get(name, ""), str):
+            raise KernelError(f"{name} must be a string")
+    ref = ref_of(fields.pop("run")) if "run" in fields else None
+    if (status := fields.pop("status", None)) is not None:
+        links.check_status(status)
+    if "kind" in fields:
+        return Line(ref, _event(ordinal, fields), status)
+    if fields or not status:
+        raise KernelError("a line needs a kind, or else only run and status")
+    return Line(ref, None, status)
+
+
+def _decode(raw: bytes) -> dict[str, Any]:
+    try:
+        fields = jsontext.loads(raw)
+    except KernelError as cause:
+        raise KernelError(f"{cause}; write one JSON object a line, in UTF-8") from None
+    if not isinstance(fields, dict):
+        raise KernelError("not a JSON object; write one object a line")
+    return fields
+
+
+def _event(ordinal: int, fields: dict[str, Any]) -> TraceEvent:
+    kind, inputs = fields.pop("kind"), fields.pop("inputs", {})
+    if kind == "tool" and "tool" in fields:
+        inputs = {"name": fields.pop("tool"), "arguments": inputs}
+    attributes, causes = fields.pop("attributes", {}), fields.get("causal_span_ids", [])
+    if not isinstance(attributes, dict):
+        raise KernelError("attributes must be an object")
+    if not isinstance(causes, list) or not all(isinstance(name, str) for name in causes):
+        raise KernelError("causal_span_ids must be a list of strings")
+    known = {name: fields.pop(name) for name in (*_PASSED, *_CONTENT) if name in fields}
+    timestamp = _timestamp(fields.pop("timestamp", None))
+    trace_id, span_id = fields.pop("trace_id", "record"), fields.pop("span_id", f"line-{ordinal}")
+    if clashes := fields.keys() & attributes.keys():
+        raise KernelError(f"{min(clashes)!r} is both a key and an attribute; keep one")
+    attributes = {**fields, **attributes}
+    return TraceEvent(
+        kind, timestamp, trace_id, span_id, inputs=inputs, attributes=attributes, **known
+    )
+
+
+def _timestamp(value: Any) -> Any:
+    if value is None:
+        return time.time()
+    if not isinstance(value, str) or ":" not in value:
+        return value
+    try:
+        moment = datetime.datetime.fromisoformat(value)
+    except ValueError:
+        raise KernelError(f"timestamp {value!r:.60} is not ISO 8601 or Unix seconds") from None
+    if moment.tzinfo is None:
+        raise KernelError(f"timestamp {value!r:.60} has no time zone; add Z or an offset")
+    return moment.timestamp()

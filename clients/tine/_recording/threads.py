@@ -1,0 +1,30 @@
+"""Blocking calls from async code. anyio is imported on first use: it would double start-up."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+THREADS_MAX = 64
+_limiters: Any = None
+
+
+async def run(function: Callable[..., T], *args: Any) -> T:
+    """A cancelled call still runs to its end, so a write is never left half sent."""
+    import anyio
+
+    global _limiters
+    if _limiters is None:
+        _limiters = anyio.lowlevel.RunVar("tine_threads")
+    # A limiter of our own, so that recording cannot use up the application's threads.
+    if (limiter := _limiters.get(None)) is None:
+        _limiters.set(limiter := anyio.CapacityLimiter(THREADS_MAX))
+    return await anyio.to_thread.run_sync(function, *args, limiter=limiter)
+
+
+async def run_shielded(function: Callable[..., T], *args: Any) -> T:
+    """For the work that a cancellation must not skip, such as recording that it happened."""
+    import anyio
+
+    with anyio.CancelScope(shield=True):
+        result = await run(function, *args)
+    return result

@@ -1,0 +1,115 @@
+"""The SDK for async code: the same methods, awaited. Each runs its blocking twin in a thread."""
+
+import functools
+import os
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import tine
+from tine import TraceEvent
+from tine._recording import threads
+
+__all__ = ["Recorder", "Repo", "TraceEvent"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await threads.run(functools.partial(method, self._blocking, *args, **kwargs))
+
+    return call
+
+
+def _direct(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self._blocking, *args, **kwargs)
+
+    return call
+
+
+class Repo:
+    """`tine.Repo`, for `await`."""
+
+    def __init__(self, blocking: tine.Repo) -> None:
+        self._blocking = blocking
+        self.path: Path = blocking.path
+        self.worktree: Path = blocking.worktree
+
+    @classmethod
+    async def init(cls, path: str | os.PathLike[str] = ".", **options: Any) -> Self:
+        return cls(await threads.run(functools.partial(tine.Repo.init, path, **options)))
+
+    @classmethod
+    async def open(cls, path: str | os.PathLike[str] = ".") -> Self:
+        return cls(await threads.run(tine.Repo.open, path))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await threads.run_shielded(self._blocking.close)
+
+    close = _awaited(tine.Repo.close)
+    sync = _awaited(tine.Repo.sync)
+    put = _awaited(tine.Repo.put)
+    get = _awaited(tine.Repo.get)
+    raw = _awaited(tine.Repo.raw)
+    has = _awaited(tine.Repo.has)
+    iter_oids = _awaited(tine.Repo.iter_oids)
+    shallow_oids = _awaited(tine.Repo.shallow_oids)
+    inspect = _awaited(tine.Repo.inspect)
+    read_ref = _awaited(tine.Repo.read_ref)
+    list_refs = _awaited(tine.Repo.list_refs)
+    update_ref = _awaited(tine.Repo.update_ref)
+    log = _awaited(tine.Repo.log)
+    fsck = verify = _awaited(tine.Repo.fsck)
+
+
+class Recorder:
+    """`tine.Recorder`, for `await`. `run_id` and `payload` are awaited too."""
+
+    def __init__(self, repo: Repo, blocking: tine.Recorder) -> None:
+        self.repo = repo
+        self._blocking = blocking
+
+    @classmethod
+    async def start(cls, repo: Repo, **options: Any) -> Self:
+        start = functools.partial(tine.Recorder.start, repo._blocking, **options)
+        return cls(repo, await threads.run(start))
+
+    @classmethod
+    async def resume(cls, repo: Repo, run_or_ref: str, *, ref: str | None = None) -> Self:
+        resume = functools.partial(tine.Recorder.resume, repo._blocking, run_or_ref, ref=ref)
+        return cls(repo, await threads.run(resume))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        await threads.run_shielded(self._blocking.__exit__, *outcome)
+
+    @property
+    def ref(self) -> str:
+        return self._blocking.ref
+
+    @property
+    async def run_id(self) -> str:
+        return await threads.run(lambda: self._blocking.run_id)
+
+    @property
+    async def payload(self) -> dict[str, Any]:
+        return await threads.run(lambda: self._blocking.payload)
+
+    append = _awaited(tine.Recorder.append)
+    append_nowait = _awaited(tine.Recorder.append_nowait)
+    flush = _awaited(tine.Recorder.flush)
+    import_events = _awaited(tine.Recorder.import_events)
+    finalize = _awaited(tine.Recorder.finalize)
+    step = _direct(tine.Recorder.step)

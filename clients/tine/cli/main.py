@@ -1,0 +1,88 @@
+"""Choose a verb and run it. Only that verb's module is imported, which keeps start-up short."""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tine.cli.output import warn
+from tine.cli.verbs import Verb
+from tine_protocol.errors import TineError
+
+# Task -> verb -> (module, summary)
+VERBS = {
+    "Record": {
+        "init": ("store", "create a repository"),
+        "record": ("record", "record events given as JSON lines"),
+        "sync": ("store", "write everything so far into the standard layout"),
+    },
+    "Read": {
+        "repo-log": ("history", "list a run's events, from its tips"),
+        "object": ("history", "print one object as JSON"),
+        "reflog": ("refs", "list the values that a ref has had"),
+    },
+    "Maintain": {
+        "status": ("health", "show the daemon, live runs and anything that needs attention"),
+        "fsck": ("health", "verify every object, ref and pack"),
+        "update-ref": ("refs", "move a ref, optionally by compare-and-swap"),
+    },
+}
+EXAMPLES = """\
+  tine init .
+  tine record events.jsonl
+  tine repo-log heads/main"""
+
+
+def _overview() -> str:
+    sections = [
+        f"{task}:\n" + "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in verbs.items())
+        for task, verbs in VERBS.items()
+    ]
+    return "\n\n".join([*sections, f"Examples:\n{EXAMPLES}", "More: tine VERB --help"])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    known = {name: entry for verbs in VERBS.values() for name, entry in verbs.items()}
+    if name not in known:
+        return _without_verb(name, list(known))
+    module, summary = known[name]
+    verb: Verb = getattr(
+        importlib.import_module(f"tine.cli.{module}"), f"{name.replace('-', '_')}_verb"
+    )
+    parser = argparse.ArgumentParser(
+        f"tine {name}", description=f"{summary[0].upper()}{summary[1:]}."
+    )
+    for add in verb.arguments:
+        add(parser)
+    options = parser.parse_intermixed_args(rest, argparse.Namespace(verb=name))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = verb.run(options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (TineError, OSError) as fault:
+        warn(options, fault)
+        return 1
+
+
+def _without_verb(word: str, known: list[str]) -> int:
+    if word in ("-h", "--help", "help"):
+        print(f"usage: tine VERB [ARGUMENTS]\n\nGit for agent runs.\n\n{_overview()}")
+        return 0
+    if word == "--version":
+        print("tine", importlib.import_module("importlib.metadata").version("tined"))
+        return 0
+    close = importlib.import_module("difflib").get_close_matches(word, known, 1)
+    hint = f"did you mean {close[0]}?" if close else "see tine --help"
+    print(f"tine: unknown verb {word!r}; {hint}", file=sys.stderr)
+    return 2

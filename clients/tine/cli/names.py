@@ -1,0 +1,48 @@
+"""What the command line accepts for an object or a ref: whatever it prints."""
+
+import re
+
+from tine import Repo
+from tine.cli.output import short
+from tine_protocol import messages, objects, refnames
+from tine_protocol.errors import KernelError, NotFound
+
+_SHORT_ID = re.compile(rf"(?:({'|'.join(objects.TYPES)}):(?:sha256:)?)?([0-9a-f]{{4,64}})")
+_CANDIDATES_SHOWN = 10
+
+
+def ref(name: str) -> str:
+    """A full ref name; `heads/` may be left out."""
+    full = name.removeprefix("refs/")
+    namespace, slash, _ = full.partition("/")
+    return refnames.normalise(
+        full if slash and namespace in refnames.TARGET_TYPES else f"heads/{full}"
+    )
+
+
+def resolve(repo: Repo, name: str, *types: str) -> str:
+    """The id that a ref or a short id stands for, among objects of `types` if any are given."""
+    candidates = {name: name} if objects.is_id(name) else _candidates(repo, name, types)
+    if len(set(candidates.values())) > 1:
+        listed = "\n  ".join(list(candidates)[:_CANDIDATES_SHOWN])
+        raise KernelError(f"{name} is ambiguous; name one of these {len(candidates)}:\n  {listed}")
+    if not candidates:
+        raise NotFound(f"no ref or {' or '.join(types) or 'object'} is called {name}")
+    (oid,) = set(candidates.values())
+    if types and objects.type_of(oid) not in types:
+        raise KernelError(f"{name} is {short(oid)}; name a {' or '.join(types)}")
+    return oid
+
+
+def _candidates(repo: Repo, name: str, types: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    match = _SHORT_ID.fullmatch(name)
+    if not (match and match[1]):
+        for full in (ref(name), f"heads/{name}"):
+            if refnames.is_valid(full) and (oid := repo.read_ref(full)):
+                found[full] = oid
+    if match:
+        for object_type in [match[1]] if match[1] else types or objects.TYPES:
+            request = messages.ListObjects(f"{object_type}:sha256:{match[2]}")
+            found.update((oid, oid) for oid in repo._session.call(request, list[str]))
+    return found

@@ -1,0 +1,56 @@
+"""Verbs on refs."""
+
+import time
+
+from msgspec import UNSET
+
+from tine import Repo
+from tine.cli import names
+from tine.cli.output import one_line, report, say, short
+from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
+from tine_protocol import messages
+from tine_protocol.errors import KernelError
+from tine_protocol.refnames import MAIN
+
+
+@verb(
+    argument("ref", nargs="?", default=MAIN), argument("--limit", type=int, default=50), REPO, JSON
+)
+def reflog_verb(options: Options) -> None:
+    ref = names.ref(options.ref)
+    with Repo.open(options.repo) as repo:
+        rows = repo._session.call(messages.ReadReflog(ref), list[messages.ReflogRow])
+    rows = rows[::-1][: max(options.limit, 0)]
+    if options.json:
+        report(options, None, ref=ref, entries=rows)
+        return
+    for row in rows:
+        seconds = int(row.time_ns[:19]) // 10**9 if row.time_ns.isdecimal() else 0
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+        who = f"{row.actor} {row.caller or ''}" + (
+            f" following {row.follows}" if row.follows else ""
+        )
+        say(f"{when}  {short(row.new) if row.new else 'deleted':<16}  {one_line(who)}")
+
+
+@verb(
+    argument("ref"),
+    argument("new", help="an id, or a ref whose value to take"),
+    argument("--expected-old", metavar="ID", help="move only from this value"),
+    flag("--create", "move only if the ref does not exist"),
+    argument("--actor", default="local", help="a name for the reflog"),
+    REPO,
+    JSON,
+)
+def update_ref_verb(options: Options) -> None:
+    if options.create and options.expected_old:
+        raise KernelError("--create and --expected-old exclude each other; give one")
+    ref = names.ref(options.ref)
+    with Repo.open(options.repo) as repo:
+        new = names.resolve(repo, options.new)
+        old = names.resolve(repo, options.expected_old) if options.expected_old else UNSET
+        repo.update_ref(ref, new, None if options.create else old, actor=options.actor)
+    if options.json:
+        report(options, repo, ref=ref, new=new)
+    else:
+        say(f"{ref} -> {short(new)}")

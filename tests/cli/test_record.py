@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import content, events_of, fields, tine, tine_json, wait_for
+
+STEP = '{"run":"a","kind":"model","inputs":{"text":"é"},"timestamp":5}'
+
+
+def record(repo, tmp_path, data, *flags, status=0):
+    (path := tmp_path / "events.jsonl").write_bytes(data)
+    return tine("record", path, "--repo", repo.path, *flags, status=status)
+
+
+def test_a_line_keeps_everything_it_says(repo, tmp_path):
+    lines = [
+        {"run": "a", "kind": "tool", "tool": "ls", "inputs": {"p": 1}, "extra": 7, "span_id": "s"},
+        {"run": "b", "kind": "human", "timestamp": "1970-01-01T01:00:02+01:00"},
+        {"run": "a", "kind": "model", "parent_span_id": "s", "cost": 0.5, "outputs": "done"},
+        {"run": "a", "status": "failed"},
+    ]
+    done = record(repo, tmp_path, "\n".join(map(json.dumps, lines)).encode(), "--json")
+    runs = json.loads(done.stdout)["runs"]
+    assert [(run["ref"], run["status"]) for run in runs] == [
+        ("heads/a", "failed"),
+        ("heads/b", "completed"),
+    ]
+    tool, model = events_of(repo, "heads/a")
+    assert content(repo, tool, "input_blob") == {"name": "ls", "arguments": {"p": 1}}
+    assert fields(repo, tool)["attributes"] == {"extra": 7}
+    assert (fields(repo, model)["cost"], fields(repo, model)["parent_ids"]) == (0.5, [tool])
+    assert content(repo, model, "output_blob") == {"text": "done"}
+    assert fields(repo, events_of(repo, "heads/b")[0])["time_unix"] == 2
+
+
+def test_bom_crlf_and_blank_lines_change_nothing_and_repeats_are_separate(repo, tmp_path):
+    record(repo, tmp_path, f"{STEP}\n{STEP}\n".encode())
+    clean = events_of(repo, "heads/a")
+    assert len(set(clean)) == 2
+    refused = record(repo, tmp_path, STEP.encode(), status=1)
+    assert "--force" in refused.stderr
+    record(repo, tmp_path, f"\ufeff\r\n{STEP}\r\n \r\n{STEP}".encode(), "--force")
+    assert events_of(repo, "heads/a") == clean
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b"{oops", "not valid JSON"),
+        (b"[]", "not a JSON object"),
+        (b'{"kind":"model","kind":"tool"}', "repeated"),
+        (b'{"kind":"thought"}', "invalid trace event kind"),
+        (b'{"run":"a"}', "needs a kind"),
+        (b'{"run":"A B","kind":"tool"}', "invalid ref name"),
+        (b'{"status":"done"}', "invalid run status"),
+        (b'{"kind":"tool","cost":-1}', "non-negative"),
+        (b'{"kind":"tool","timestamp":"2020-01-01 10:00"}', "no time zone"),
+        (b'{"kind":"tool","inputs":"caf\xe9"}', "not UTF-8"),
+        (b"[" * 5000, "nests deeper"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_bad_line_in_a_file_is_named_and_nothing_is_written(repo, tmp_path, bad, cause):
+    done = record(repo, tmp_path, STEP.encode() + b"\n\n" + bad + b"\n", status=1)
+    assert "line 3: " in done.stderr and cause in done.stderr
+    assert repo.list_refs() == {}
+
+
+def test_a_pipe_is_recorded_as_it_flows_and_survives_a_bad_line(repo):
+    command = [sys.executable, "-m", "tine", "record", "--repo", repo.path]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True) as process:
+        print(STEP, file=process.stdin, flush=True)
+        wait_for(lambda: repo.read_ref("heads/a") and events_of(repo, "heads/a"))
+        errors = process.communicate(f"oops\n{STEP}\n")[1]
+    assert process.returncode == 1 and "line 2: " in errors
+    assert len(events_of(repo, "heads/a")) == 2
+
+
+def test_the_basic_verbs(tmp_path, common_daemon):
+    tine("init", ".", cwd=tmp_path)
+    assert "tined/" in (tmp_path / ".tine/.gitignore").read_text()
+    (run,) = tine_json("record", cwd=tmp_path, stdin='{"kind":"human"}')["runs"]
+    assert tine("repo-log", "heads/main", "--repo", ".", cwd=tmp_path).stdout.endswith(" human\n")
+    tine("update-ref", "tags/v1", run["run_id"][:18], "--create", cwd=tmp_path)
+    stale = tine("update-ref", "tags/v1", "main", "--create", cwd=tmp_path, status=1)
+    assert stale.stderr.startswith("tine update-ref: concurrent ref update")
+    assert (tmp_path / ".tine/refs/tags/v1").read_text() == run["run_id"] + "\n"
+    assert tine_json("status", cwd=tmp_path)["pid"] == common_daemon.pid
+    assert "no full verification" in tine("fsck", "--shallow", cwd=tmp_path).stderr
+    assert (
+        "no ref or object is called nope" in tine("repo-log", "nope", cwd=tmp_path, status=1).stderr
+    )
+    assert "did you mean fsck" in tine("fsk", status=2).stderr

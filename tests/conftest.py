@@ -1,0 +1,71 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import ROOT, absent
+from tests.support.daemon import Daemon
+from tests.support.judge import Judge
+from tine import Repo
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = ROOT.parent / "shared"
+    if not path.is_dir():
+        absent("../shared is absent")
+    return path
+
+
+@pytest.fixture(scope="session")
+def opentine():
+    return Judge("0.12.1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def common_daemon():
+    """Serves every test that does not need to stop a daemon, so that none is started by itself."""
+    with Daemon() as daemon, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TINED_SOCKET", daemon.socket)
+        yield daemon
+        assert "Traceback" not in daemon.log()
+
+
+@pytest.fixture
+def daemon(monkeypatch):
+    """A daemon of the test's own."""
+    with Daemon() as own:
+        monkeypatch.setenv("TINED_SOCKET", own.socket)
+        yield own
+        assert "Traceback" not in own.log()
+
+
+@pytest.fixture
+def repo(tmp_path, request):
+    if "daemon" in request.fixturenames:
+        request.getfixturevalue("daemon")
+    with Repo.init(tmp_path / "work") as opened:
+        yield opened
+
+
+@pytest.fixture
+def autostart(monkeypatch):
+    """No daemon yet. Whichever a client starts is stopped afterwards."""
+    runtime = tempfile.mkdtemp(prefix="tined-")
+    monkeypatch.delenv("TINED_SOCKET")
+    monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
+    yield runtime
+    Daemon.stop_at(os.path.join(runtime, "tined", "tined.sock"))
+    shutil.rmtree(runtime)
