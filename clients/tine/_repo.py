@@ -13,6 +13,7 @@ from tine._client.session import Session
 from tine._history import inspection, reader, walks
 from tine._history.walks import LogEntry
 from tine._recording import content
+from tine._recording.values import whole_text
 from tine_protocol import messages, objects, refnames
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
@@ -139,6 +140,8 @@ class Repo:
             raise LimitExceeded(
                 f"an actor has at most {messages.ACTOR_CHARACTERS_MAX:,} characters"
             )
+        if actor != "local":
+            actor = content.redactor(self._session).text(whole_text(actor))
         self._session.release_writers()
         name, request_id = refnames.normalise(name), os.urandom(12).hex()
         self._session.call(messages.UpdateRef(name, new, request_id, old, actor))

@@ -208,6 +208,13 @@ class ReadSettings(Request, frozen=True, tag="settings"):
     pass
 
 
+class Configure(Request, frozen=True, tag="configure"):
+    """Set one value of the settings to JSON text, or with None restore its default."""
+
+    key: list[str]
+    value: bytes | None
+
+
 class ReadStatus(Request, frozen=True, tag="status"):
     pass
 
@@ -256,6 +263,7 @@ AnyRequest: TypeAlias = (
     | Fsck
     | ReadFeed
     | ReadSettings
+    | Configure
     | ReadStatus
 )
 

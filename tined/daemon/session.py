@@ -12,6 +12,8 @@ from tined.daemon.repository import Repository
 from tined.engine import snapshots
 from tined.engine.recording import Caller
 from tined.engine.runs import Unloaded
+from tined.journal.records import Noted
+from tined.store import settings
 from tined.upkeep import fsck
 
 JOURNALLED_BYTES_MAX = framing.REQUEST_BYTES_MAX
@@ -52,6 +54,11 @@ class Session:
                 return self._put(request)
             case messages.UpdateRef():
                 return self._update_ref(request)
+            case messages.Configure():
+                engine.log.admit(0)
+                changed = settings.change(engine.disk, request.key, request.value)
+                engine.log.emit(caller.name, Noted("settings", ".".join(request.key)))
+                return changed
             case messages.Sync():
                 return repository.sync(caller.process.client if request.own else None)
             case messages.Fsck():

@@ -6,6 +6,7 @@ import msgspec
 
 from tine_protocol import jsontext
 from tine_protocol.errors import KernelError
+from tine_protocol.redaction import Redactor
 from tine_protocol.settings import Settings
 from tined.store.disk import Disk
 
@@ -24,6 +25,21 @@ def read(disk: Disk) -> Settings:
         raise KernelError(f"cannot use {disk.path}/{PATH}: {cause}; correct the file") from None
 
 
-def write(disk: Disk, settings: Settings) -> None:
-    fields = {"version": settings.version, **msgspec.to_builtins(settings)}
-    disk.publish([(PATH, [json.dumps(fields, indent=2).encode(), b"\n"])])
+def change(disk: Disk, key: list[str], value: bytes | None) -> Settings:
+    fields = section = msgspec.to_builtins(read(disk))
+    try:
+        *path, name = key
+        for step in path:
+            section = section.setdefault(step, {})
+        section.pop(name, None)
+        if value is not None:
+            section[name] = jsontext.loads(value)
+        settings = msgspec.convert(fields, Settings)
+    except (ValueError, TypeError, AttributeError) as cause:
+        raise KernelError(
+            f"cannot set {'.'.join(key)}: {cause}; see `tine config --help`"
+        ) from None
+    Redactor(settings.redaction.names, settings.redaction.patterns)
+    text = json.dumps({"version": settings.version, **msgspec.to_builtins(settings)}, indent=2)
+    disk.publish([(PATH, [text.encode(), b"\n"])])
+    return settings

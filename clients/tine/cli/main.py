@@ -27,6 +27,7 @@ VERBS = {
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
         "fsck": ("health", "verify every object, ref and pack"),
+        "config": ("store", "show or change the repository's settings"),
         "update-ref": ("refs", "move a ref, optionally by compare-and-swap"),
     },
 }

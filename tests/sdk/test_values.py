@@ -1,0 +1,121 @@
+import base64
+import dataclasses
+import datetime
+import enum
+import os
+import pathlib
+import uuid
+from decimal import Decimal
+
+import pydantic
+import pytest
+
+from tests.support import content, event, fields
+from tine import KernelError, Recorder, TraceEvent
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+class Usage(pydantic.BaseModel):
+    prompt_tokens: int = 5
+    audio_tokens: int | None = None
+    details: dict = {"cached_tokens": 2}
+    service_tier: str = "standard"
+
+
+class Unprintable:
+    def __repr__(self):
+        raise RuntimeError
+
+
+def circular():
+    items = [1]
+    items.append(items)
+    return items
+
+
+CONVERSIONS = [
+    (float("nan"), "nan"),
+    (float("-inf"), "-inf"),
+    (2**53, "9007199254740992"),
+    (10**5000, "1" + "0" * 5000),
+    (b"\xff\0", {"encoding": "base64", "data": base64.b64encode(b"\xff\0").decode()}),
+    (datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC), "2020-01-02T00:00:00+00:00"),
+    (pathlib.PurePosixPath("/a/b"), "/a/b"),
+    (Colour.RED, "red"),
+    ({"b", "a", 3}, ["a", "b", 3]),
+    (Decimal("1.10"), "1.10"),
+    (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+    (Point(1), {"x": 1}),
+    (Usage(), Usage().model_dump()),
+    ({1: "a", "1": "b", None: "c"}, {"1#2": "a", "1": "b", "null": "c"}),
+    ("ok \ud83d", "ok \\ud83d"),
+    (os.fsdecode(b"caf\xe9"), "caf\\udce9"),
+    ({"\ud83d": 1}, {"\\ud83d": 1}),
+    (circular(), [1, "[CYCLE]"]),
+    (object(), "<object object>"),
+    (Unprintable(), "<Unprintable>"),
+]
+
+
+@pytest.fixture
+def run(repo):
+    return Recorder.start(repo, capture=False)
+
+
+def test_what_agents_hold_is_converted_listed_and_loadable(repo, run, opentine):
+    for index, (value, stored) in enumerate(CONVERSIONS):
+        oid = run.append(event(index, outputs={"v": value}))
+        assert content(repo, oid, "output_blob") == {"v": stored}
+        notes = fields(repo, oid)["attributes"]["tined.converted"]
+        assert notes and all(note["path"].startswith("/outputs/v") for note in notes)
+    repo.sync()
+    loaded = opentine.run("result = len(Repo.open(given).load_run('heads/main').steps)", repo.path)
+    assert loaded == len(CONVERSIONS)
+
+
+def test_plain_json_is_untouched_and_put_stays_strict(repo, run):
+    shared = [1]
+    value = {"nul": "a\0b", "twice": [shared, shared], "edge": 2**53 - 1}
+    oid = run.append(event(1, outputs=value))
+    assert content(repo, oid, "output_blob") == value
+    assert fields(repo, oid)["attributes"] == {}
+    with pytest.raises(KernelError):
+        repo.put("event", {"v": float("nan")})
+
+
+def test_meters_become_valid_numbers(repo, run):
+    moment = datetime.datetime.fromtimestamp(7, datetime.UTC)
+    given = TraceEvent(
+        "model", moment, "t", "s", duration=-0.001, cost=Decimal("0.10"), usage=Usage()
+    )
+    stored = fields(repo, run.append(given))
+    assert (stored["time_unix"], stored["duration"], stored["cost"]) == (7, 0, "0.10")
+    assert stored["usage"] == {"prompt_tokens": 5, "details.cached_tokens": 2}
+    assert stored["attributes"]["tined.usage"] == Usage().model_dump()
+    assert {"path": "/duration", "from": "-0.001"} in stored["attributes"]["tined.converted"]
+    assert fields(repo, run.append(event(2, usage=None, inputs=None)))["usage"] == {}
+
+
+@pytest.mark.parametrize(
+    "bad", [{"cost": -1}, {"cost": "x"}, {"usage": {"input": -1}}, {"kind": "x"}]
+)
+def test_senseless_values_raise_as_in_opentine(bad):
+    with pytest.raises(ValueError):
+        event(1, **bad)
+
+
+def test_deep_nesting_is_cut_and_listed(repo, run):
+    value = []
+    for _ in range(5000):
+        value = [value]
+    oid = run.append(event(1, outputs={"v": value}))
+    assert b"[MAX_DEPTH]" in repo.get(fields(repo, oid)["output_blob"]).body
+    assert fields(repo, oid)["attributes"]["tined.converted"][0]["from"] == "nesting"
