@@ -133,6 +133,11 @@ class Repo:
         objects.type_of(new_oid)
         self._move(name, new_oid, expected_old, actor)
 
+    def delete_ref(self, name: str, expected_old: str, *, actor: str = "local") -> None:
+        """Delete a ref that holds `expected_old`. Its objects stay until they are pruned."""
+        objects.type_of(expected_old)
+        self._move(name, None, expected_old, actor)
+
     def _move(self, name: str, new: str | None, old: str | UnsetType | None, actor: str) -> None:
         if old is not UNSET and old is not None:
             objects.type_of(old)

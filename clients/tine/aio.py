@@ -68,6 +68,7 @@ class Repo:
     read_ref = _awaited(tine.Repo.read_ref)
     list_refs = _awaited(tine.Repo.list_refs)
     update_ref = _awaited(tine.Repo.update_ref)
+    delete_ref = _awaited(tine.Repo.delete_ref)
     log = _awaited(tine.Repo.log)
     fsck = verify = _awaited(tine.Repo.fsck)
 

@@ -90,6 +90,12 @@ class CursorExpired(TineError, ValueError):
     code = "cursor_expired"
 
 
+class SignatureError(TineError):
+    """A key or a signature cannot be used, or a verification that was required has failed."""
+
+    code = "signature"
+
+
 class ReadOnly(TineError, PermissionError):
     code = "read_only"
 

@@ -1,6 +1,6 @@
 """The wire protocol's requests and results. docs/protocol.md is the reference."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
@@ -13,18 +13,30 @@ ITEMS_MAX = 10_000
 
 Token: TypeAlias = Annotated[str, Meta(min_length=1, max_length=64)]
 Ids: TypeAlias = Annotated[list[str], Meta(max_length=ITEMS_MAX)]
+Role: TypeAlias = Literal["reader", "writer", "admin"]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 
 
 class Request(Struct, frozen=True, tag_field="op", omit_defaults=True, forbid_unknown_fields=True):
     """Unknown fields are refused: a daemon must not ignore a condition that it cannot check."""
 
+    role: ClassVar[Role] = "admin"
+    """The least that a caller must be to send it."""
+
+
+class Read(Request, frozen=True):
+    role: ClassVar[Role] = "reader"
+
+
+class Write(Request, frozen=True):
+    role: ClassVar[Role] = "writer"
+
 
 class Create(Struct, frozen=True):
     compression: Literal["zstd", "zlib", "none"] | None
 
 
-class Hello(Request, frozen=True, tag="hello"):
+class Hello(Read, frozen=True, tag="hello"):
     versions: list[int]
     path: bytes
     client: Token
@@ -38,43 +50,43 @@ class Welcome(Struct, frozen=True):
     created: bool = False
 
 
-class Chunk(Request, frozen=True, tag="chunk"):
+class Chunk(Write, frozen=True, tag="chunk"):
     """Bytes that precede the body of this connection's next `put`."""
 
     data: bytes
 
 
-class Put(Request, frozen=True, tag="put"):
+class Put(Write, frozen=True, tag="put"):
     type: str
     body: bytes
     schema: int = 1
 
 
-class Get(Request, frozen=True, tag="get"):
+class Get(Read, frozen=True, tag="get"):
     ids: Ids
 
 
-class Has(Request, frozen=True, tag="has"):
+class Has(Read, frozen=True, tag="has"):
     ids: Ids
 
 
-class ListObjects(Request, frozen=True, tag="list_objects"):
+class ListObjects(Read, frozen=True, tag="list_objects"):
     prefix: str = ""
 
 
-class ListShallow(Request, frozen=True, tag="list_shallow"):
+class ListShallow(Read, frozen=True, tag="list_shallow"):
     pass
 
 
-class ReadRef(Request, frozen=True, tag="read_ref"):
+class ReadRef(Read, frozen=True, tag="read_ref"):
     name: str
 
 
-class ListRefs(Request, frozen=True, tag="list_refs"):
+class ListRefs(Read, frozen=True, tag="list_refs"):
     prefix: str = ""
 
 
-class UpdateRef(Request, frozen=True, tag="update_ref"):
+class UpdateRef(Write, frozen=True, tag="update_ref"):
     name: str
     new: str | None
     request_id: Token
@@ -83,7 +95,7 @@ class UpdateRef(Request, frozen=True, tag="update_ref"):
     first_sent_ns: int | None = None
 
 
-class ReadReflog(Request, frozen=True, tag="reflog"):
+class ReadReflog(Read, frozen=True, tag="reflog"):
     name: str
 
 
@@ -109,7 +121,7 @@ class Handle(Struct, frozen=True):
     previous: str | None = None
 
 
-class Start(Request, frozen=True, tag="start"):
+class Start(Write, frozen=True, tag="start"):
     writer: Token
     run: bytes
     blobs: list[bytes]
@@ -117,7 +129,7 @@ class Start(Request, frozen=True, tag="start"):
     replace: bool = True
 
 
-class Join(Request, frozen=True, tag="join"):
+class Join(Write, frozen=True, tag="join"):
     writer: Token
     ref: str
     run_id: str | None = None
@@ -132,7 +144,7 @@ class Draft(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     chain: bool = True
 
 
-class Append(Request, frozen=True, tag="append"):
+class Append(Write, frozen=True, tag="append"):
     handle: Handle
     events: Annotated[list[Draft], Meta(max_length=ITEMS_MAX)]
     blobs: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
@@ -143,12 +155,12 @@ class Appended(Struct, frozen=True):
     ref: str
 
 
-class Finish(Request, frozen=True, tag="finish"):
+class Finish(Write, frozen=True, tag="finish"):
     handle: Handle
     status: str
 
 
-class Identify(Request, frozen=True, tag="identify"):
+class Identify(Read, frozen=True, tag="identify"):
     handle: Handle
 
 
@@ -157,15 +169,15 @@ class RunState(Struct, frozen=True):
     ref: str
 
 
-class Leave(Request, frozen=True, tag="leave"):
+class Leave(Read, frozen=True, tag="leave"):
     writers: Ids
 
 
-class Sync(Request, frozen=True, tag="sync"):
+class Sync(Read, frozen=True, tag="sync"):
     own: bool = False
 
 
-class Fsck(Request, frozen=True, tag="fsck"):
+class Fsck(Read, frozen=True, tag="fsck"):
     deep: bool = True
 
 
@@ -173,6 +185,48 @@ class FsckReport(Struct, frozen=True):
     objects: int
     refs: int
     errors: list[str]
+    warnings: list[str] = []
+    lost: list[str] = []
+    """Objects that are linked to and have no intact copy."""
+
+
+class ReadProgress(Read, frozen=True, tag="progress"):
+    pass
+
+
+class Gc(Request, frozen=True, tag="gc"):
+    prune: bool = False
+    grace_seconds: Annotated[float, Meta(ge=0, le=1e10)] = 14 * 86400
+    dry_run: bool = False
+    codec: Literal["zstd", "zlib"] | None = None
+    upgrade: bool = False
+    keep_transfer_packs: bool = False
+
+
+class GcReport(Struct):
+    codec: str | None
+    packed: int = 0
+    bytes_before: int = 0
+    bytes_after: int = 0
+    disk_before: int = 0
+    disk_after: int = 0
+    removed_loose: int = 0
+    removed_packs: int = 0
+    removed_transfer_packs: int = 0
+    pruned: int = 0
+    pruned_runs: list[str] = []
+    expired_refs: list[str] = []
+    skipped: list[str] = []
+
+
+class Repair(Request, frozen=True, tag="repair"):
+    stage: Literal["journal", "files", "refs"]
+    dry_run: bool = False
+
+
+class LastFsck(Struct, frozen=True):
+    time_ns: int
+    errors: int
 
 
 class Cursor(Struct, frozen=True):
@@ -180,7 +234,7 @@ class Cursor(Struct, frozen=True):
     sequence: Count
 
 
-class ReadFeed(Request, frozen=True, tag="feed"):
+class ReadFeed(Read, frozen=True, tag="feed"):
     after: Cursor | None = None
     from_start: bool = False
     wait_seconds: Annotated[float, Meta(ge=0, le=60)] = 0
@@ -204,7 +258,7 @@ class FeedPage(Struct, frozen=True):
     cursor: Cursor
 
 
-class ReadSettings(Request, frozen=True, tag="settings"):
+class ReadSettings(Read, frozen=True, tag="settings"):
     pass
 
 
@@ -215,7 +269,7 @@ class Configure(Request, frozen=True, tag="configure"):
     value: bytes | None
 
 
-class ReadStatus(Request, frozen=True, tag="status"):
+class ReadStatus(Read, frozen=True, tag="status"):
     pass
 
 
@@ -238,7 +292,9 @@ class Status(Struct, frozen=True):
     pending_bytes: int
     pending_refs: int
     packs: int
+    last_fsck: LastFsck | None
     problems: list[str]
+    notices: list[str]
 
 
 AnyRequest: TypeAlias = (
@@ -261,6 +317,9 @@ AnyRequest: TypeAlias = (
     | Leave
     | Sync
     | Fsck
+    | ReadProgress
+    | Gc
+    | Repair
     | ReadFeed
     | ReadSettings
     | Configure

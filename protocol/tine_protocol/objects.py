@@ -19,7 +19,7 @@ HEADER_BYTES_MAX = 256
 
 _TYPE = "|".join(TYPES)
 _ID = re.compile(f"({_TYPE}):sha256:[0-9a-f]{{64}}")
-_HEADER = re.compile(
+HEADER = re.compile(
     rf'{{"encoding":"\w+","schema":([1-9]\d{{0,15}}),"type":"({_TYPE})"}}\n'.encode()
 )
 
@@ -79,7 +79,7 @@ def seal(object_type: str, body: bytes, schema: int = 1) -> tuple[str, bytes]:
 
 def split(raw: bytes) -> tuple[str, int, memoryview]:
     """The type, schema and body of an envelope, without copying the body."""
-    match = _HEADER.match(raw)
+    match = HEADER.match(raw)
     if match is None or match[0] != header(match[2].decode(), int(match[1])):
         raise KernelError("malformed envelope header" if raw else "empty envelope")
     return match[2].decode(), int(match[1]), memoryview(raw)[match.end() :]

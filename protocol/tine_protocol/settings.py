@@ -1,8 +1,8 @@
 """A repository's settings, as stored in `settings.json` and sent to clients."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 
 class Section(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -17,3 +17,7 @@ class Redaction(Section, frozen=True):
 class Settings(Section, frozen=True):
     version: Literal[1] = 1
     redaction: Redaction = Redaction()
+    retention_days: dict[
+        Annotated[str, Meta(pattern="^[a-z]+/")], Annotated[float, Meta(gt=0)]
+    ] = {}
+    """By ref prefix: how long a ref may go unmoved before it is deleted."""

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import event
+from tests.support import event, flip
 from tests.support.engine import Driver
 from tine_protocol.errors import Damaged, KernelError
 from tined.journal import frames
@@ -20,12 +20,6 @@ def crashed_after_three_puts(disk, tmp_path):
     driver.die()
     (path,) = (tmp_path / "tined/journal").iterdir()
     return oids, path, list(frames.scan(path.read_bytes(), "journal"))
-
-
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize("kept", [1, 9, 25, 60])

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from tine import TraceEvent
+from tine import Recorder, TraceEvent
 from tine_protocol import messages
 
 ROOT = Path(__file__).parent.parent.parent
@@ -98,3 +98,22 @@ def trace_runs(shared):
         step = json.loads(line)
         runs.setdefault(step["run"], []).append(step)
     return runs
+
+
+def recorded(repo, name, steps=3, status="completed"):
+    """A finished run whose steps say `name`. Returns its id."""
+    run = Recorder.start(repo, ref=f"heads/{name}", capture=False)
+    for n in range(steps):
+        run.append(event(n, inputs={"text": f"{name} step {n}"}))
+    return run.finalize(status)
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)

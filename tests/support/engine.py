@@ -69,3 +69,4 @@ class Driver:
     def die(self):
         """As a killed process would: descriptors close and nothing is tidied."""
         self.engine.log.journal.close()
+        self.engine.store.close()

@@ -51,6 +51,10 @@ class Committer:
         if self.failure:
             raise self.failure.with_traceback(None)
 
+    def detached(self) -> bool:
+        """Whether an idle journal has lost its file. A busy one finds out by itself."""
+        return self._in_flight is None and self._log.journal.detached()
+
     def rebase(self) -> None:
         """Write everything that is not checkpointed into a fresh journal."""
         self._rebase = True

@@ -162,11 +162,12 @@ class Connection(asyncio.Protocol):
             )
         if self._peer.uid not in (os.geteuid(), 0):
             raise Denied("this daemon serves only its own user; start one of your own")
-        repository, created = await self._registry.attach(request)
+        served, created = await self._registry.attach(request)
+        repository = served.repository
         if repository.closing or self._transport.is_closing():
             raise Unavailable("the repository is closing")
         caller = Caller(_name(self._peer), Writer(request.client, self._peer.pid))
-        self._session = Session(repository, caller, self._registry.address)
+        self._session = Session(served, caller, self._registry.address)
         repository.arrive(request.client, self._hang_up)
         return messages.Welcome(messages.VERSION, os.getpid(), created)
 

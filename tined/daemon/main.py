@@ -32,6 +32,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--idle-exit", type=float, metavar="SECONDS", help="exit after this long without clients"
     )
+    parser.add_argument(
+        "--fsck-interval",
+        type=float,
+        default=86400,
+        metavar="SECONDS",
+        help="reread everything this often",
+    )
     parser.add_argument("--detach", action="store_true", help="return once the socket listens")
     return parser
 
@@ -56,7 +63,7 @@ def main() -> int:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     try:
-        anyio.run(serve, listener, options.idle_exit)
+        anyio.run(serve, listener, options.idle_exit, options.fsck_interval)
     finally:
         with contextlib.suppress(OSError):
             path.unlink()

@@ -1,7 +1,6 @@
 """Requests that change nothing. Whatever reads much of the disk does so in a thread."""
 
 import contextlib
-import os
 from typing import Any
 
 import anyio
@@ -113,42 +112,3 @@ async def _feed(repository: Repository, request: messages.ReadFeed) -> FeedPage:
         if not changes or (request.after and changes[0].sequence != after.sequence + 1):
             raise expired
     return FeedPage(changes, Cursor(state.epoch, changes[-1].sequence) if changes else after)
-
-
-async def status(repository: Repository, address: str) -> messages.Status:
-    engine = repository.engine
-    log = engine.log
-
-    def survey() -> list[str]:
-        engine.store.refresh()
-        return list(refs.names(engine.disk, "tags/conflicts"))
-
-    conflicts = await to_thread.run_sync(survey)
-    repository.dismiss_dead_writers()
-    for ref in list(engine.runs.open):
-        with contextlib.suppress(TineError):
-            engine.runs.check(ref)
-    problems = [
-        *([str(log.refusal)] if log.refusal and engine.owner else []),
-        *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
-        *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
-        *(f"{run.ref}: earlier events cannot be read" for run in engine.runs.stranded()),
-        *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
-    ]
-    return messages.Status(
-        pid=os.getpid(),
-        socket=address,
-        clients=len(repository.clients),
-        version=engine.config.version,
-        read_only=not engine.owner,
-        cursor=Cursor(log.state.epoch, log.state.sequence),
-        runs=[
-            messages.OpenRun(ref, len(run.writers), run.running and not run.writers, len(run.tail))
-            for ref, run in sorted(engine.runs.open.items())
-        ],
-        pending_objects=len(log.backlog.envelopes),
-        pending_bytes=log.backlog.size,
-        pending_refs=len(log.state.moves),
-        packs=len(engine.store.packs),
-        problems=problems,
-    )

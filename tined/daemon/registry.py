@@ -1,5 +1,6 @@
 """The open repositories, each known by its directory's inode rather than by a path."""
 
+import contextlib
 import logging
 import os
 import time
@@ -9,85 +10,114 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tine_protocol.errors import NoRepository, ProtocolError, Unavailable
+from tine_protocol.errors import NoRepository, ProtocolError, TineError, Unavailable
+from tine_protocol.layout import CONFIG
 from tine_protocol.messages import Hello
 from tined.daemon.repository import Repository
+from tined.daemon.served import Served
+from tined.daemon.workers import Crew
+from tined.engine import rescue
 from tined.engine.engine import Engine
 from tined.store import config
 from tined.store.disk import ABSENT, Disk
 
 logger = logging.getLogger(__name__)
 IDLE_SECONDS = 60.0
+ORPHAN_SECONDS = 600.0
+_COPY_SECONDS = 2.0
 
 
 class Registry:
-    def __init__(self, tasks: TaskGroup, address: str) -> None:
+    def __init__(self, tasks: TaskGroup, address: str, fsck_interval_seconds: float) -> None:
         self._tasks = tasks
-        self.address = address
-        self.open: dict[tuple[int, int], Repository] = {}
+        self._fsck_interval = fsck_interval_seconds
         self._opening: defaultdict[tuple[int, int], anyio.Lock] = defaultdict(anyio.Lock)
+        self.address = address
+        self.crew = Crew()
+        self.open: dict[tuple[int, int], Served] = {}
+        self.orphans: dict[str, tuple[float, rescue.Orphan]] = {}
+        """By path: journals of deleted repositories, in case they were only being replaced."""
         self.stopping = False
 
-    async def attach(self, hello: Hello) -> tuple[Repository, bool]:
+    async def attach(self, hello: Hello) -> tuple[Served, bool]:
         """The repository that a client asks for, and whether this call created it."""
         disk = await to_thread.run_sync(_directory, hello)
-        found = os.fstat(disk.root)
+        found, path = os.fstat(disk.root), disk.path
         key = (found.st_dev, found.st_ino)
-        repository, created = None, False
+        served = None
         try:
             async with self._opening[key]:
-                if (previous := self.open.get(key)) and previous.closing:
-                    await previous.closed.wait()
-                if key not in self.open:
-                    if hello.only_if_open or self.stopping:
-                        raise Unavailable("this daemon does not serve that repository")
-                    engine, created = await to_thread.run_sync(_recover, disk, hello)
-                    repository = self.open[key] = Repository(engine, self.address)
-                    self._tasks.start_soon(self._serve, key, repository)
-                    await to_thread.run_sync(repository.publish_address)
-                    return repository, created
-                repository = self.open[key]
-                if hello.create and repository.engine.owner:
-                    created = await to_thread.run_sync(
-                        config.create, disk, hello.create.compression
-                    )
-                if created:
-                    # Emptied and made anew in place: what we hold describes the old one.
-                    repository.stop()
-                    raise Unavailable("the repository was replaced")
-                return repository, False
+                for other in list(self.open.values()):
+                    previous = other.repository
+                    if previous.path == path and (previous.replaced() or not previous.exists()):
+                        previous.stop()
+                    if previous.closing and (previous.path == path or other is self.open.get(key)):
+                        await previous.closed.wait()
+                if key in self.open:
+                    served = self.open[key]
+                    if hello.create and served.repository.engine.owner:
+                        await to_thread.run_sync(config.create, disk, hello.create.compression)
+                    return served, False
+                if hello.only_if_open or self.stopping:
+                    raise Unavailable("this daemon does not serve that repository")
+                engine, created = await to_thread.run_sync(_recover, disk, hello)
+                repository = Repository(engine, self.address, path)
+                served = self.open[key] = Served(repository, self.crew, self._fsck_interval)
+                orphan = self.orphans.pop(path, None)
+                if orphan and not (created or engine.log.refusal):
+                    rescue.graft(engine, orphan[1])
+                await to_thread.run_sync(repository.publish_address)
+                self._tasks.start_soon(self._serve, key, served)
+                return served, created
         finally:
-            if repository is None or repository.engine.disk is not disk:
+            if served is None or served.repository.engine.disk is not disk:
                 disk.close()
-            if (
-                not self._opening[key].locked()
-                and not self._opening[key].statistics().tasks_waiting
-            ):
+            lock = self._opening[key]
+            if not (lock.locked() or lock.statistics().tasks_waiting):
                 del self._opening[key]
 
-    async def _serve(self, key: tuple[int, int], repository: Repository) -> None:
-        path = repository.engine.disk.path
-        logger.info("serving %r", path)
+    async def _serve(self, key: tuple[int, int], served: Served) -> None:
+        repository = served.repository
+        logger.info("serving %r", repository.path)
         try:
-            await repository.run()
+            await served.run()
         except Exception:
-            logger.exception("%r was closed after an internal error", path)
+            logger.exception("%r was closed after an internal error", repository.path)
         finally:
             del self.open[key]
+            if (orphan := repository.orphan) and (orphan.envelopes or orphan.moves):
+                logger.warning("%r was deleted with writes in its journal", repository.path)
+                self.orphans[repository.path] = time.monotonic(), orphan
+            repository.closed.set()
 
-    def close_idle(self) -> None:
-        for repository in self.open.values():
+    async def sweep(self) -> None:
+        for repository in (served.repository for served in self.open.values()):
             # Without the lock, a read-only view goes stale, so it is not kept for the next client.
             patience = IDLE_SECONDS if repository.engine.owner else 0
             if not repository.busy and time.monotonic() - repository.idle_since > patience:
                 repository.stop()
+        for path, (since, _) in list(self.orphans.items()):
+            if time.monotonic() - since > ORPHAN_SECONDS:
+                del self.orphans[path]
+            elif _has_settled(path):
+                with contextlib.suppress(TineError, OSError):
+                    await self.attach(Hello([], os.fsencode(path), "tined"))
+        await self.crew.close_idle()
 
     async def close_all(self) -> None:
         self.stopping = True
         while self.open or self._opening:
-            for repository in self.open.values():
-                repository.stop()
+            for served in self.open.values():
+                served.repository.stop()
             await anyio.sleep(0.01)
+        await self.crew.close_idle(0)
+
+
+def _has_settled(path: str) -> bool:
+    """Whether a repository has stood at `path` for long enough that a copy is likely complete."""
+    with contextlib.suppress(OSError):
+        return time.time() - os.stat(f"{path}/{CONFIG}").st_ctime > _COPY_SECONDS
+    return False
 
 
 def _directory(hello: Hello) -> Disk:

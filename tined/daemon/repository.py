@@ -11,16 +11,18 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
-from tine_protocol.errors import RefBusy, StorageError, TineError
-from tine_protocol.layout import ADDRESS
+from tine_protocol.errors import NoRepository, RefBusy, StorageError, TineError
+from tine_protocol.layout import ADDRESS, CONFIG
 from tined.daemon.committer import Committer
-from tined.engine import checkpoint
+from tined.engine import checkpoint, rescue
+from tined.engine.commit import DAEMON
 from tined.engine.engine import Engine
 from tined.engine.runs import Unloaded
-from tined.journal.records import Writer
+from tined.journal.records import Noted, Writer
 from tined.store.locks import process_exists
 
 T = TypeVar("T")
+U = TypeVar("U")
 logger = logging.getLogger(__name__)
 
 FINISHED_WORK_SECONDS = 1.0
@@ -34,7 +36,9 @@ _SYNC_PATIENCE_SECONDS = checkpoint.UNSETTLED_SECONDS + 1
 
 
 class Repository:
-    def __init__(self, engine: Engine, address: str) -> None:
+    def __init__(self, engine: Engine, address: str, path: str) -> None:
+        self.path = path
+        """Where its first client looked for it."""
         self.engine = engine
         self.committer = Committer(engine.log, self._committed)
         self.clients: Counter[str] = Counter()
@@ -48,9 +52,32 @@ class Repository:
         self._address = address
         self._advanced: anyio.Event | None = None
         self._wake = anyio.Event()
-        self._checkpointing = anyio.Lock()
+        self.checkpointing = anyio.Lock()
         self._checkpointed_at = time.monotonic()
         self._loading = anyio.Lock()
+        self.storing = anyio.Lock()
+        """Held while objects go straight to the layout, and while a prune deletes."""
+        self.written: dict[str, str | None] = {}
+        """Ref files that we wrote, until the watcher has taken note."""
+        self.layout_changes = 0
+        self.doubts = 0
+        """Counts the reasons to think that an earlier fsck no longer holds."""
+        self.reopen_soon = False
+        self.orphan: rescue.Orphan | None = None
+
+    def exists(self) -> bool:
+        return self.engine.disk.stat(CONFIG) is not None
+
+    def replaced(self) -> bool:
+        """Whether its path now leads to another directory. Merely moved, it is still served."""
+        try:
+            return not os.path.samestat(os.stat(self.path), os.fstat(self.engine.disk.root))
+        except OSError:
+            return False
+
+    def note(self, kind: str, detail: str, caller: str = DAEMON) -> None:
+        self.engine.log.emit(caller, Noted(kind, detail))
+        self.flush()
 
     @property
     def busy(self) -> bool:
@@ -118,7 +145,7 @@ class Repository:
         """Make a decision, first loading any run that it needs and waiting for room."""
         while True:
             if self.crowded and not self.engine.log.refusal:
-                async with self._checkpointing:
+                async with self.checkpointing:
                     if self.crowded:
                         await self._checkpoint()
             try:
@@ -126,12 +153,25 @@ class Repository:
             except Unloaded as wanted:
                 await self.load(wanted)
 
+    async def checked(self, check: Callable[[], T], decision: Callable[[T], U]) -> U:
+        """Check in a thread, then decide; from the start again if objects were deleted between."""
+        guard = self.engine.log.guard
+        while True:
+            generation = guard.generation
+            found = await to_thread.run_sync(check)
+            await self.decide(lambda: None)
+            if generation == guard.generation:
+                return decision(found)
+
     async def load(self, wanted: Unloaded) -> None:
         runs = self.engine.runs
         # Many recorders may ask for one run at once; the first reads it for all.
         async with self._loading:
             if wanted.ref not in runs.loaded:
-                runs.adopt(wanted, await to_thread.run_sync(runs.load, wanted))
+                generation = self.engine.log.guard.generation
+                run = await to_thread.run_sync(runs.load, wanted)
+                if generation == self.engine.log.guard.generation:
+                    runs.adopt(wanted, run)
 
     async def sync(self, client: str | None = None) -> None:
         """Bring the layout up to date, with the live events of one client's runs or of all."""
@@ -148,11 +188,11 @@ class Repository:
                 or not run.writers
                 or any(w.client == client for w in run.writers.values())
             ):
-                runs.snapshot("tined", ref)
+                runs.snapshot(DAEMON, ref)
         sequence = log.state.sequence
         deadline = time.monotonic() + _SYNC_PATIENCE_SECONDS
         while True:
-            async with self._checkpointing:
+            async with self.checkpointing:
                 changes = log.backlog.changes
                 behind = [
                     n for n, moves in log.state.moves.items() if moves[0].sequence <= sequence
@@ -172,6 +212,9 @@ class Repository:
 
     async def _checkpoint(self) -> dict[str, checkpoint.Verdict]:
         self._checkpointed_at = time.monotonic()
+        if not self.exists():
+            raise NoRepository(f"{self.path} was deleted; restore it or run `tine init`")
+        await self.notice_losses()
         plan = checkpoint.plan(self.engine)
         await self.committer.durable()
         try:
@@ -184,8 +227,34 @@ class Repository:
             raise StorageError(fault) from cause
         self.checkpoint_fault = None
         checkpoint.conclude(self.engine, plan)
+        self.layout_changes += bool(plan.envelopes)
+        for name, verdict in plan.verdicts.items():
+            if verdict is checkpoint.Verdict.WRITE:
+                self.written[name] = plan.moves[name][-1].row.new
         await self.committer.durable()
         return plan.verdicts
+
+    async def notice_losses(self, *, loose_files: bool = False) -> None:
+        """Save what live work needs of objects that another tool deleted. Hold `checkpointing`."""
+        engine, store = self.engine, self.engine.store
+        await to_thread.run_sync(store.refresh)
+        vanished = store.vanished[:]
+        del store.vanished[: len(vanished)]
+        try:
+            held = (oid for pack, _ in vanished for oid in pack.ids())
+            lost = await to_thread.run_sync(store.missing, held) if vanished else []
+            if not (loose_files or lost):
+                return
+            saved = await to_thread.run_sync(rescue.recover, engine, rescue.roots(engine), vanished)
+        finally:
+            for _, file in vanished:
+                file.close()
+        detail = f"another tool deleted objects; {len(saved)} that live work needs were kept"
+        logger.warning("%r: %s", engine.disk.path, detail)
+        engine.log.emit(DAEMON, Noted("loss", detail), saved)
+        engine.runs.unload(list(engine.runs.loaded))
+        engine.log.guard.generation += 1
+        self.doubts += 1
 
     def _checkpoint_is_due(self) -> bool:
         log, runs = self.engine.log, self.engine.runs
@@ -206,18 +275,13 @@ class Repository:
         return waited >= (FINISHED_WORK_SECONDS if finished else LIVE_WORK_SECONDS)
 
     async def run(self) -> None:
-        """Serve until `stop`, then leave the repository complete and unowned."""
-        try:
-            while not self.closing:
-                with anyio.move_on_after(_TICK_SECONDS):
-                    await self._wake.wait()
-                self._wake = anyio.Event()
-                with contextlib.suppress(TineError):
-                    await self._tick()
-        finally:
-            self.stop()
-            with anyio.CancelScope(shield=True):
-                await self._close()
+        """Checkpoint when due, until `stop`."""
+        while not self.closing:
+            with anyio.move_on_after(_TICK_SECONDS):
+                await self._wake.wait()
+            self._wake = anyio.Event()
+            with contextlib.suppress(TineError):
+                await self._tick()
 
     async def _tick(self) -> None:
         log = self.engine.log
@@ -225,18 +289,21 @@ class Repository:
             return
         if log.refusal:
             waited = time.monotonic() - self._checkpointed_at
-            if isinstance(log.refusal, StorageError) and waited > _RETRY_SECONDS:
+            if self.reopen_soon or (
+                isinstance(log.refusal, StorageError) and waited > _RETRY_SECONDS
+            ):
                 # Clients reconnect, and opening the repository anew tries the disk again.
                 self.stop()
             return
         self.dismiss_dead_writers()
         self.flush()
         if self._checkpoint_is_due():
-            async with self._checkpointing:
+            async with self.checkpointing:
                 await self._checkpoint()
 
-    async def _close(self) -> None:
+    async def close(self) -> None:
         engine = self.engine
+        self.stop()
         try:
             with contextlib.suppress(TineError):
                 await self.committer.durable()
@@ -244,7 +311,10 @@ class Repository:
                 hang_up()
             while self.requests_running:
                 await anyio.sleep(0.01)
-            if not (self.committer.failure or engine.log.refusal):
+            if engine.owner and not self.exists():
+                engine.log.refusal = NoRepository("the repository was deleted")
+                self.orphan = await to_thread.run_sync(rescue.orphan, engine)
+            elif not (self.committer.failure or engine.log.refusal):
                 await self.sync()
                 await self.committer.durable()
         except TineError as fault:
@@ -256,4 +326,3 @@ class Repository:
                     engine.disk.unlink(ADDRESS)
             engine.close()
             engine.disk.close()
-            self.closed.set()

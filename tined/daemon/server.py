@@ -13,18 +13,22 @@ from anyio.abc import TaskGroup
 from tine_protocol import credentials
 from tined.daemon.connection import Connection
 from tined.daemon.registry import Registry
+from tined.daemon.watcher import watch
 
 logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 
 
-async def serve(listener: socket.socket, idle_exit_seconds: float | None = None) -> None:
+async def serve(
+    listener: socket.socket, idle_exit_seconds: float | None, fsck_interval_seconds: float
+) -> None:
     async with anyio.create_task_group() as tasks:
-        registry = Registry(tasks, listener.getsockname())
+        registry = Registry(tasks, listener.getsockname(), fsck_interval_seconds)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with anyio.create_task_group() as accepting:
                 accepting.start_soon(_accept, listener, registry, tasks)
                 accepting.start_soon(_sweep, registry, idle_exit_seconds, accepting.cancel_scope)
+                accepting.start_soon(watch, lambda: [s.outside for s in registry.open.values()])
                 logger.info("listening on %s", registry.address)
                 logger.info("stopping on %s", (await anext(signals)).name)
                 accepting.cancel_scope.cancel()
@@ -57,8 +61,8 @@ async def _sweep(
     last_used = time.monotonic()
     while idle_exit_seconds is None or time.monotonic() - last_used < idle_exit_seconds:
         await anyio.sleep(_TICK_SECONDS)
-        registry.close_idle()
-        for repository in registry.open.values():
+        await registry.sweep()
+        for repository in (served.repository for served in registry.open.values()):
             last_used = max(
                 last_used, time.monotonic() if repository.busy else repository.idle_since
             )

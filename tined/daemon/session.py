@@ -6,31 +6,33 @@ from typing import Any
 from anyio import to_thread
 
 from tine_protocol import framing, messages, objects, refnames
-from tine_protocol.errors import ProtocolError
-from tined.daemon import reads
-from tined.daemon.repository import Repository
+from tine_protocol.errors import ProtocolError, Unavailable
+from tined.daemon import reads, status
+from tined.daemon.served import Served
 from tined.engine import snapshots
 from tined.engine.recording import Caller
 from tined.engine.runs import Unloaded
 from tined.journal.records import Noted
 from tined.store import settings
-from tined.upkeep import fsck
 
 JOURNALLED_BYTES_MAX = framing.REQUEST_BYTES_MAX
 """A larger blob goes straight to the layout: in the journal it would delay everyone's commit."""
 
 
 class Session:
-    def __init__(self, repository: Repository, caller: Caller, address: str) -> None:
-        self.repository = repository
+    def __init__(self, served: Served, caller: Caller, address: str) -> None:
+        self._served = served
+        self.repository = served.repository
         self.caller = caller
-        self._engine = repository.engine
+        self._engine = served.repository.engine
         self._address = address
         self._chunks: list[bytes] = []
         self._chunk_bytes = 0
 
     def handle(self, request: messages.AnyRequest) -> Any:
         engine, repository, caller = self._engine, self.repository, self.caller
+        if repository.reopen_soon:
+            raise Unavailable("the repository is being reopened")
         match request:
             case messages.Append():
                 return self._decide(lambda: engine.recording.append(caller, request))
@@ -62,9 +64,15 @@ class Session:
             case messages.Sync():
                 return repository.sync(caller.process.client if request.own else None)
             case messages.Fsck():
-                return to_thread.run_sync(lambda: fsck.check(engine, deep=request.deep))
+                return self._fsck(request)
+            case messages.ReadProgress():
+                return self._served.health.progress
+            case messages.Gc():
+                return self._served.packing.gc(caller.name, request)
+            case messages.Repair():
+                return self._served.repair(caller.name, request)
             case messages.ReadStatus():
-                return reads.status(repository, self._address)
+                return status.read(self._served, self._address)
             case messages.Hello():
                 raise ProtocolError("a connection says hello once")
             case _:
@@ -110,31 +118,38 @@ class Session:
         return oid
 
     async def _put_slowly(self, request: messages.Put, pieces: list[bytes]) -> str:
-        engine = self._engine
-
-        def prepare() -> tuple[str, list[tuple[str, bytes]]]:
-            raw = b"".join(pieces)
-            pieces.clear()
-            oid = objects.object_id(request.type, objects.split(raw)[2], request.schema)
-            if request.type == "blob" and len(raw) > JOURNALLED_BYTES_MAX:
-                engine.store.write_loose([(oid, raw)], engine.config.codec)
-                return oid, []
-            return oid, [*engine.contents.validate(oid, raw)[1], (oid, raw)]
-
-        oid, envelopes = await to_thread.run_sync(prepare)
-        return await self.repository.decide(lambda: self._stored(oid, envelopes))
+        engine, repository = self._engine, self.repository
+        raw = await to_thread.run_sync(b"".join, pieces)
+        pieces.clear()
+        body = objects.split(raw)[2]
+        oid = await to_thread.run_sync(objects.object_id, request.type, body, request.schema)
+        if request.type == "blob" and len(raw) > JOURNALLED_BYTES_MAX:
+            async with repository.storing:
+                await to_thread.run_sync(
+                    engine.store.write_loose, [(oid, raw)], engine.config.codec
+                )
+                repository.layout_changes += 1
+                return self._stored(oid, [])
+        return await repository.checked(
+            lambda: engine.contents.validate(oid, raw)[1],
+            lambda rebuilt: self._stored(oid, [*rebuilt, (oid, raw)]),
+        )
 
     async def _update_ref(self, request: messages.UpdateRef) -> None:
-        engine, name = self._engine, refnames.normalise(request.name)
+        engine, name, new = self._engine, refnames.normalise(request.name), request.new
         if isinstance(request.expected, str):
             objects.type_of(request.expected)
+        if engine.was_applied(request):
+            return
         engine.log.admit(0)
-        envelopes = []
-        if request.new is not None and not engine.was_applied(request):
-            envelopes = await to_thread.run_sync(engine.check_target, name, request.new)
-        await self.repository.decide(
-            lambda: engine.update_ref(self.caller.name, request, envelopes)
+        await self.repository.checked(
+            lambda: [] if new is None else engine.check_target(name, new),
+            lambda rebuilt: engine.update_ref(self.caller.name, request, rebuilt),
         )
-        if request.new is None:
+        if new is None:
             # Until its file is gone, the name cannot be used as a folder.
             await self.repository.sync(self.caller.process.client)
+
+    async def _fsck(self, request: messages.Fsck) -> messages.FsckReport:
+        await self._served.catch_up()
+        return await self._served.health.fsck(deep=request.deep)

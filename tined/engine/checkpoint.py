@@ -16,7 +16,8 @@ from tined.engine.commit import DAEMON, NewSegment
 from tined.engine.engine import Engine
 from tined.engine.state import Move, Recipe
 from tined.journal import records
-from tined.store import refs
+from tined.store import config, refs
+from tined.store.packs import Origin
 
 UNSETTLED_SECONDS = 3
 """How long an empty or dangling ref file may be a checkout in progress."""
@@ -65,7 +66,9 @@ def plan(engine: Engine, snapshots: Iterable[str] = ()) -> Plan:
 
 
 def write(engine: Engine, plan: Plan) -> None:
-    engine.store.write(plan.envelopes.items(), engine.config.codec)
+    # Read anew: a checkout may have changed it, or deleted the repository.
+    engine.config = config.read(engine.disk)
+    engine.store.write(plan.envelopes.items(), engine.config.codec, Origin(engine.log.state.epoch))
     updates = []
     for name, moves in plan.moves.items():
         plan.verdicts[name] = _judge(engine, name, moves)
@@ -124,7 +127,11 @@ def _keep_both(engine: Engine, name: str) -> None:
     engine.log.emit(DAEMON, records.Settled({name: state.sequence}))
     if all(row.follows for row in rows):
         return
-    ours, tag = rows[-1].new, f"{refnames.CONFLICTS}{state.sequence}"
+    keep_conflicting(engine, name, rows[-1].new)
+
+
+def keep_conflicting(engine: Engine, name: str, ours: str | None) -> None:
+    tag = f"{refnames.CONFLICTS}{engine.log.state.sequence}"
     while engine.refs.clash(tag) or engine.refs.value(tag):
         tag = f"{tag.replace('conflicts/', 'conflicts-')}-1"
     outcome = f"our value is at {tag}" if ours else "it was not deleted"

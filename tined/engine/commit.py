@@ -14,6 +14,7 @@ import msgspec
 
 from tine_protocol.errors import NoRepository, StorageError, TineError
 from tine_protocol.layout import CONFIG
+from tined.engine.guard import PruneGuard
 from tined.engine.recovery import Recovered
 from tined.engine.state import Carry, apply
 from tined.journal import records
@@ -47,6 +48,7 @@ class Log:
         self._batch: Batch = []
         self.state, self.backlog = recovered.state, recovered.backlog
         self.journal = Journal(disk, recovered.reading.last_number)
+        self.guard = PruneGuard()
         self.refusal: TineError | None = None
         """Why writes are refused, while they are."""
 
@@ -70,6 +72,7 @@ class Log:
         self, caller: str, action: records.AnyAction, envelopes: Sequence[tuple[str, bytes]] = ()
     ) -> None:
         """Apply a record. Where writes are refused, a reader's bookkeeping stays in memory."""
+        self.guard.wrote(oid for oid, _ in envelopes)
         held = self.backlog.envelopes
         new = [item for item in envelopes if item[0] not in held]
         record = records.Record(time.time_ns(), caller, action, new)

@@ -4,7 +4,7 @@ Safe from any thread. Things move from open runs to the backlog and from there t
 is put in its new place before it leaves the old one, so looking in that order misses nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -13,6 +13,7 @@ from tine_protocol.errors import Damaged, KernelError, NotFound
 from tine_protocol.layout import PRIVATE
 from tine_protocol.links import Payload
 from tined.engine import snapshots
+from tined.engine.guard import PruneGuard
 from tined.engine.state import Backlog, Recipe, State
 from tined.journal.ledger import Ledger
 from tined.store import shallow
@@ -22,7 +23,10 @@ _decode_recipes = msgspec.msgpack.Decoder(dict[str, Recipe]).decode
 
 
 class Contents:
-    def __init__(self, store: ObjectStore, state: State, backlog: Backlog) -> None:
+    def __init__(
+        self, store: ObjectStore, state: State, backlog: Backlog, guard: PruneGuard
+    ) -> None:
+        self._guard = guard
         self.store = store
         self._state = state
         self._backlog = backlog
@@ -50,7 +54,10 @@ class Contents:
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         """Those of `oids` that are neither journalled nor stored."""
-        return self.store.missing(oid for oid in oids if oid not in self._backlog.envelopes)
+        elsewhere = [oid for oid in oids if oid not in self._backlog.envelopes]
+        condemned = self._guard.condemned
+        absent = self.store.missing(oid for oid in elsewhere if oid not in condemned)
+        return absent + [oid for oid in elsewhere if oid in condemned]
 
     def has(self, oids: list[str]) -> list[bool]:
         absent = {oid for oid in self.missing(oids) if self._recipe(oid) is None}
@@ -60,8 +67,9 @@ class Contents:
         found = {oid for oid in list(self._backlog.envelopes) if oid.startswith(prefix)}
         return sorted(found | self.store.ids(prefix))
 
-    def require(self, oids: Iterable[str]) -> list[tuple[str, bytes]]:
+    def require(self, oids: Sequence[str]) -> list[tuple[str, bytes]]:
         """Refuse a link to nothing. Returns the snapshots that must be stored to be linked to."""
+        self._guard.linked(oids)
         rebuilt = []
         if absent := self.missing(oids):
             boundary = shallow.read(self.store.disk)

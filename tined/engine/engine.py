@@ -11,6 +11,7 @@ from tine_protocol.errors import (
     Damaged,
     OutcomeUnknown,
     ReadOnly,
+    RefBusy,
     RefConflict,
     StorageError,
     TineError,
@@ -31,8 +32,11 @@ from tined.store.objectstore import ObjectStore
 
 
 class Engine:
-    def __init__(self, disk: Disk, *, owner: bool) -> None:
-        """Recover a repository. Only its `owner`, who holds `Disk.own`, writes anything."""
+    def __init__(self, disk: Disk, *, owner: bool, live: bool = True) -> None:
+        """Recover a repository. Only its `owner`, who holds `Disk.own`, writes anything.
+
+        A view that will not be asked for the ids of live runs saves time with `live=False`.
+        """
         self.disk = disk
         self.owner = owner
         self.config = config.read(disk)
@@ -42,17 +46,18 @@ class Engine:
                 packs.finish_publishing(disk)
         # The journal before the store: whatever leaves the one is in the other by then.
         recovered = recovery.recover(disk)
-        self.store = ObjectStore(disk)
+        self.store = ObjectStore(disk, pin=owner)
         self.log = Log(disk, recovered, loose=self.config.codec is None)
         self.locks = Locks(disk)
         self.feed = FeedArchive(disk, recovered.state.epoch)
         self.refs = RefTable(disk, self.log, self.locks)
-        self.contents = Contents(self.store, recovered.state, recovered.backlog)
+        self.contents = Contents(self.store, recovered.state, recovered.backlog, self.log.guard)
         self.runs = Runs(self.log, self.refs, self.contents)
         self.recording = Recording(self.log, self.refs, self.contents, self.runs)
         self.unsettled_since: dict[str, float] = {}
+        self.journal_damage = recovered.reading.damage
         self._torn = recovered.reading.torn
-        for wanted in self.runs.stranded():
+        for wanted in self.runs.stranded() if live else ():
             with contextlib.suppress(TineError):
                 self.runs.adopt(wanted, self.runs.load(wanted))
         if not owner:
@@ -90,6 +95,7 @@ class Engine:
 
     def close(self) -> None:
         self.log.journal.close()
+        self.store.close()
         if self.owner:
             self.locks.close()
 
@@ -104,6 +110,7 @@ class Engine:
     def put(self, caller: str, oid: str, envelopes: Sequence[tuple[str, bytes]]) -> None:
         """Store a validated object, given last, with the snapshots that it links to."""
         self.log.admit(sum(len(raw) for _, raw in envelopes))
+        self.log.guard.wrote([oid])
         self.log.emit(caller, records.Stored(oid), envelopes)
 
     def check_target(self, name: str, oid: str) -> list[tuple[str, bytes]]:
@@ -138,6 +145,8 @@ class Engine:
         self.refs.claim(name)
         try:
             self.runs.check(name)
+            if request.new is None and self.runs.is_written(name):
+                raise RefBusy(f"a recorder is still writing {name}; finalise its run first")
             if request.expected is not UNSET:
                 current = self.runs.current(name)
                 if current != request.expected:

@@ -2,11 +2,12 @@
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tine_protocol import refnames
-from tine_protocol.errors import KernelError, RunClosed
+from tine_protocol import links, refnames
+from tine_protocol.errors import Damaged, KernelError, NotFound, RunClosed
+from tine_protocol.links import Payload
 from tine_protocol.messages import Handle
 from tine_protocol.refnames import MAIN
 from tined.engine import snapshots
@@ -48,7 +49,21 @@ class Runs:
         """Touches no state, so it may run in a thread."""
         if not wanted.base.startswith("run:"):
             raise KernelError(f"{wanted.ref} does not point at a run; name a ref that does")
-        return LiveRun.load(self._contents.fields, wanted.base, wanted.tail)
+        linked = [wanted.base]
+
+        def fields_of(oid: str) -> Payload:
+            payload, targets = links.parse(self._contents.read(oid))
+            linked.extend(target for target in targets if target.startswith("blob:"))
+            return payload
+
+        try:
+            run = LiveRun.load(fields_of, wanted.base, wanted.tail)
+            self._contents.require(linked)
+        except (NotFound, KernelError) as fault:
+            cut = getattr(fault, "shallow", False)
+            remedy = "" if cut else "; restore it, see `tine repair`, or start a new run"
+            raise Damaged(f"the run on {wanted.ref} is incomplete: {fault}{remedy}") from None
+        return run
 
     def adopt(self, wanted: Unloaded, run: LiveRun) -> None:
         entry = self.open.get(wanted.ref)
@@ -76,7 +91,12 @@ class Runs:
         """The stored value of a ref, after taking note if another tool has moved it."""
         value = self._refs.value(ref)
         entry, run = self.open.get(ref), self.loaded.get(ref)
-        if entry and not entry.tail and entry.base != value:
+        if entry and not entry.tail and value is None and run and self.is_written(ref):
+            # Deleted from under a recorder, as by `git clean`. No other value has a claim to it.
+            if not (self._log.refusal or self._refs.clash(ref)):
+                self._refs.move(DAEMON, RefMoved(ref, None, entry.base, "snapshot", "restored"))
+                return entry.base
+        elif entry and not entry.tail and entry.base != value:
             self.displace(ref, keep=self.is_written(ref))
         elif run and not entry and run.base != value:
             del self.loaded[ref]
@@ -160,7 +180,7 @@ class Runs:
         if entry.tail:
             detail = f"{len(entry.tail)} events stay stored outside any run: {ref} was unreadable"
             self._log.emit(DAEMON, records.Noted("warning", detail, ref))
-        if not keep or self._log.refusal or self._contents.missing([entry.base]):
+        if not keep or self._log.refusal or (not run and self._contents.missing([entry.base])):
             return
         identity = run.identity if run else snapshots.identity(self._contents.fields(entry.base))
         name = refuge(ref, identity)
@@ -172,6 +192,12 @@ class Runs:
         self._log.emit(DAEMON, records.Joined(name, entry.base, entry.running, entry.writers))
         if run:
             self.loaded[name] = run
+
+    def unload(self, refs: Iterable[str]) -> None:
+        """Store what these runs have, and make their next append read them afresh."""
+        for ref in refs:
+            self.snapshot(DAEMON, ref)
+            self.loaded.pop(ref, None)
 
     def unload_idle(self) -> None:
         for ref in list(self.loaded):

@@ -1,6 +1,6 @@
 """The archived part of the change feed, under `tined/feed/EPOCH/`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -21,6 +21,10 @@ class FeedArchive:
         for start in range(0, len(changes), 8 * PAGE_CHANGES_MAX):
             page = changes[start : start + 8 * PAGE_CHANGES_MAX]
             self._ledger.append(page[-1].sequence, msgspec.msgpack.encode(page))
+
+    def __iter__(self) -> Iterator[Change]:
+        for payload in self._ledger.read():
+            yield from _decode(payload)
 
     def after(self, sequence: int) -> list[Change]:
         """Some of the changes after `sequence`, starting with the first that is still held."""

@@ -64,6 +64,13 @@ def create(disk: Disk, compression: Literal["zstd", "zlib", "none"] | None) -> b
     return created
 
 
+def upgrade(disk: Disk, compression: str) -> None:
+    """Allow packs. opentine 0.3 and 0.4 no longer open the repository afterwards."""
+    fields = {**jsontext.loads(disk.read(CONFIG)), "version": 2}
+    fields["storage"] = {"compression": compression}
+    disk.publish([(CONFIG, [canonical.dumps(fields), b"\n"])])
+
+
 def restore_directories(disk: Disk) -> None:
     """Git, zip and some backup tools drop empty directories."""
     for path in DIRECTORIES:

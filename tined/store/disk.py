@@ -29,6 +29,10 @@ def parent_of(path: str) -> str:
     return path.rpartition("/")[0]
 
 
+def _aside(path: str) -> str:
+    return f"{ASIDE}/{path.replace('/', '-')[-200:]}.{secrets.token_hex(4)}"
+
+
 class File:
     """An open file."""
 
@@ -228,10 +232,21 @@ class Disk:
             raise
         self.sync_parents(staged)
 
+    def pieces(self, path: str) -> Iterator[bytes]:
+        with self.open(path) as file:
+            offset = 0
+            while piece := file.read(offset, 1 << 20):
+                yield piece
+                offset += len(piece)
+
+    def copy_aside(self, path: str) -> str:
+        self.publish([(target := _aside(path), self.pieces(path))])
+        return target
+
     def set_aside(self, path: str) -> str:
         """Move a file or directory out of the layout without destroying it."""
         self.make_directories(ASIDE)
-        target = f"{ASIDE}/{path.replace('/', '-')[-200:]}.{secrets.token_hex(4)}"
+        target = _aside(path)
         self.rename(path, target)
         self.sync_parents([target, path])
         return target

@@ -11,27 +11,36 @@ from collections.abc import Collection, Iterable, Mapping
 from tine_protocol import objects, wrapper
 from tine_protocol.errors import Damaged, KernelError
 from tined.store import loose, packs
-from tined.store.disk import ABSENT, Disk
+from tined.store.disk import ABSENT, Disk, File
 from tined.store.packs import Pack
 
-_BLOCKS_CACHED = 16
+BLOCKS_CACHED = 8
 _RESCANS_MAX = 4
 
 
-@functools.lru_cache(_BLOCKS_CACHED)
-def _cached_block(disk: Disk, pack: Pack, block: int) -> bytes:
-    return pack.read_block(disk, block)
-
-
 class ObjectStore:
-    def __init__(self, disk: Disk) -> None:
+    def __init__(
+        self, disk: Disk, *, pin: bool = False, blocks_cached: int = BLOCKS_CACHED
+    ) -> None:
+        """With `pin`, a pack that another tool deletes stays readable through `vanished`."""
         self.disk = disk
         self.packs: Mapping[str, Pack] = {}
         self.unreadable: Mapping[str, str] = {}
         """The fault of each pack whose index cannot be used."""
+        self.vanished: list[tuple[Pack, File]] = []
+        self._pin = pin
+        self._pins: dict[str, File] = {}
         self._names: Collection[str] = ()
         self._scanning = threading.Lock()
+        self._block = functools.lru_cache(blocks_cached)(lambda pack, n: pack.read_block(disk, n))
         self.refresh()
+
+    def close(self) -> None:
+        with self._scanning:
+            self._pin = False
+            for file in (*self._pins.values(), *(file for _, file in self.vanished)):
+                file.close()
+            self._pins, self.vanished = {}, []
 
     def refresh(self) -> bool:
         """Catch up with `packs/`. True if it had changed."""
@@ -47,15 +56,39 @@ class ObjectStore:
                 name = match[1]
                 try:
                     known = self.packs.get(name) if f"{name}.tpk" in names else None
-                    found[name] = known or Pack.load(self.disk, name)
+                    found[name] = known or self._pinned(Pack.open(self.disk, name))
                 except ABSENT:
                     continue
                 except (Damaged, OSError) as fault:
                     unreadable[name] = str(fault)
+            for name in self._pins.keys() - found.keys():
+                self.vanished.append((self.packs[name], self._pins.pop(name)))
             changed = names != self._names or found.keys() != self.packs.keys()
             self.packs = dict(sorted(found.items(), key=lambda item: -len(item[1])))
             self.unreadable, self._names = unreadable, names
             return changed
+
+    def _pinned(self, pack: Pack) -> Pack:
+        if self._pin and pack.name not in self._pins:
+            self._pins[pack.name] = self.disk.open(packs.data_path(pack.name))
+        return pack
+
+    def delete_pack(self, name: str) -> None:
+        with self._scanning:
+            if file := self._pins.pop(name, None):
+                file.close()
+            self.packs = {known: pack for known, pack in self.packs.items() if known != name}
+        packs.delete(self.disk, name)
+        self._block.cache_clear()
+
+    def forget_cached(self) -> None:
+        """For when files were replaced under their own names."""
+        with self._scanning:
+            self._block.cache_clear()
+            for file in self._pins.values():
+                file.close()
+            self._pins, self.packs, self._names = {}, {}, ()
+        self.refresh()
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         """Those of `oids` that are not stored."""
@@ -103,7 +136,7 @@ class ObjectStore:
     def _slice(self, pack: Pack, place: packs.Place) -> bytes:
         if place.size > packs.BLOCK_BYTES_MAX:
             return pack.read_block(self.disk, place.block)
-        block = _cached_block(self.disk, pack, place.block)
+        block: bytes = self._block(pack, place.block)
         return block[place.offset : place.offset + place.size]
 
     def ids(self, prefix: str = "") -> set[str]:
@@ -114,14 +147,19 @@ class ObjectStore:
             found.update(pack.ids(prefix))
         return found
 
-    def write(self, envelopes: Collection[tuple[str, bytes]], codec: str | None) -> None:
+    def write(
+        self,
+        envelopes: Collection[tuple[str, bytes]],
+        codec: str | None,
+        origin: packs.Origin | None,
+    ) -> None:
         """Durably store objects, given with link targets first: in a pack, else loose."""
         if codec and envelopes:
             # Like beside like, and otherwise as recorded, compresses best.
             ordered = sorted(envelopes, key=lambda item: item[0][:3])
-            pack = packs.write(self.disk, ordered, codec)
+            pack = packs.write(self.disk, ordered, codec, origin)
             with self._scanning:
-                self.packs = {**self.packs, pack.name: pack}
+                self.packs = {**self.packs, pack.name: self._pinned(pack)}
                 self._names = ()
         elif envelopes:
             self.write_loose(envelopes, None)

@@ -8,9 +8,12 @@ HEX is the SHA-256 of the `.tpk`. A pack exists for readers from the moment its 
 """
 
 import bisect
+import contextlib
 import hashlib
 import re
 import struct
+import sys
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, NamedTuple
@@ -19,6 +22,7 @@ import msgspec
 
 from tine_protocol import objects, wrapper
 from tine_protocol.errors import Damaged
+from tine_protocol.layout import PRIVATE
 from tined.store.disk import STAGING, Disk
 
 MAGIC = b"TINELP1\n"
@@ -26,6 +30,8 @@ BLOCK_BYTES_MAX = 1 << 20
 INDEX_BYTES_MAX = 128 << 20
 FILE_NAME = re.compile(r"([0-9a-f]{64})\.(tpk|tidx|pack)")
 
+CACHES = f"{PRIVATE}/pack-indexes-1"
+_CACHED_OBJECTS_MIN = 10_000
 _ROW = struct.Struct(">33sIII")
 _RANKS = {name: bytes([rank]) for rank, name in enumerate(objects.TYPES)}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=objects.ENVELOPE_BYTES_MAX)]
@@ -37,11 +43,29 @@ class Place(NamedTuple):
     size: int
 
 
-class _Index(msgspec.Struct, gc=False):
+class Origin(msgspec.Struct, frozen=True):
+    """An extra key in the indexes that we write. With it, pruning can date a merged object."""
+
+    epoch: str
+    """The feed that tells when these objects were written."""
+    undated_until: float = 0
+    """The latest time at which one of them came by another way."""
+    version: int = 1
+
+
+class _Index(msgspec.Struct, gc=False, omit_defaults=True):
     blocks: list[tuple[int, Annotated[int, msgspec.Meta(gt=0)]]]
     objects: list[tuple[str, _Size, _Size, _Size]]
     pack: str
     version: Literal[1]
+    tined: Origin | None = None
+
+
+class _Cached(msgspec.Struct, gc=False):
+    stamp: tuple[int, int, int]
+    blocks: list[tuple[int, int]]
+    rows: bytes
+    origin: Origin | None
 
 
 def data_path(name: str) -> str:
@@ -50,6 +74,17 @@ def data_path(name: str) -> str:
 
 def index_path(name: str) -> str:
     return f"packs/{name}.tidx"
+
+
+def cache_path(name: str) -> str:
+    return f"{CACHES}/{name}"
+
+
+def _stamp(disk: Disk, data: str, index: str) -> tuple[int, int, int]:
+    pack, listing = disk.stat(data) if data else None, disk.stat(index)
+    return pack.st_size if pack else 0, *(
+        (listing.st_size, listing.st_mtime_ns) if listing else (0, 0)
+    )
 
 
 def key_of(oid: str) -> bytes:
@@ -64,14 +99,37 @@ def id_of(key: bytes) -> str:
 class Pack:
     """A pack's index in memory, at 53 bytes an object."""
 
-    def __init__(self, name: str, blocks: list[tuple[int, int]], rows: bytes) -> None:
+    def __init__(
+        self, name: str, blocks: list[tuple[int, int]], rows: bytes, origin: Origin | None
+    ) -> None:
+        self.origin = origin
         self.name = name
         self.blocks = blocks
         self.rows = rows
         leads = bytearray(8 * len(self))
         for byte in range(8):
-            leads[7 - byte :: 8] = rows[byte :: _ROW.size]
-        self._leads = array("Q", struct.unpack(f"<{len(self)}Q", leads))
+            leads[byte::8] = rows[byte :: _ROW.size]
+        self._leads = array("Q", leads)
+        if sys.byteorder == "little":
+            self._leads.byteswap()
+
+    @classmethod
+    def open(cls, disk: Disk, name: str) -> "Pack":
+        """As `load`, but from the cache of a large index if that is current and intact."""
+        data = memoryview(disk.read_optional(cache_path(name)) or b"")
+        if len(data) > 4 and zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
+            cached = msgspec.msgpack.decode(data[4:], type=_Cached)
+            if cached.stamp == _stamp(disk, data_path(name), index_path(name)):
+                return cls(name, cached.blocks, cached.rows, cached.origin)
+        return cls.load(disk, name)
+
+    def cache(self, disk: Disk, index: str | None = None) -> None:
+        """Parsing a large index takes seconds and several times its size in memory."""
+        if len(self) >= _CACHED_OBJECTS_MIN:
+            stamp = (self.stored_bytes, *_stamp(disk, "", index or index_path(self.name))[1:])
+            data = msgspec.msgpack.encode(_Cached(stamp, self.blocks, self.rows, self.origin))
+            with contextlib.suppress(OSError):
+                disk.publish([(cache_path(self.name), [zlib.crc32(data).to_bytes(4), data])])
 
     @classmethod
     def load(cls, disk: Disk, name: str) -> "Pack":
@@ -98,7 +156,7 @@ class Pack:
                 raise Damaged("its index does not list valid ids in order")
             rows += _ROW.pack(key_of(oid), block, offset, size)
             last = oid
-        return cls(index.pack, index.blocks, bytes(rows))
+        return cls(index.pack, index.blocks, bytes(rows), index.tined)
 
     def __len__(self) -> int:
         return len(self.rows) // _ROW.size
@@ -157,9 +215,15 @@ def _check_blocks(index: _Index, file_bytes: int) -> None:
         raise Damaged("a block holds no objects")
 
 
-def write(disk: Disk, envelopes: Iterable[tuple[str, bytes]], codec: str, level: int = 3) -> Pack:
+def write(
+    disk: Disk,
+    envelopes: Iterable[tuple[str, bytes]],
+    codec: str,
+    origin: Origin | None,
+    level: int = 3,
+) -> Pack:
     """Durably publish a pack of distinct objects in the order given, a block at a time."""
-    index = _Index([], [], "", 1)
+    index = _Index([], [], "", 1, origin)
     digest = hashlib.sha256(MAGIC)
 
     def pieces() -> Iterator[bytes]:
@@ -181,6 +245,8 @@ def write(disk: Disk, envelopes: Iterable[tuple[str, bytes]], codec: str, level:
         waiting = f"{STAGING}/{index.pack}.tidx"
         disk.rename(disk.stage([wrapper.wrap(msgspec.json.encode(index), codec, level)]), waiting)
         disk.sync_parents([waiting])
+        pack = Pack._of(index)
+        pack.cache(disk, waiting)
         disk.make_directories("packs")
         disk.rename(staged, data_path(index.pack))
     except Exception:
@@ -188,7 +254,7 @@ def write(disk: Disk, envelopes: Iterable[tuple[str, bytes]], codec: str, level:
         raise
     disk.rename(waiting, index_path(index.pack))
     disk.sync_parents([index_path(index.pack)])
-    return Pack._of(index)
+    return pack
 
 
 def _blocks(envelopes: Iterable[tuple[str, bytes]], index: _Index) -> Iterator[bytes]:
@@ -203,6 +269,19 @@ def _blocks(envelopes: Iterable[tuple[str, bytes]], index: _Index) -> Iterator[b
         size += len(raw)
     if members:
         yield b"".join(members)
+
+
+def delete(disk: Disk, name: str) -> None:
+    """The index goes first. Staged, it lets `finish_publishing` undo a crash half way."""
+    waiting = f"{STAGING}/{name}.tidx"
+    disk.make_directories(STAGING)
+    if disk.stat(index_path(name)):
+        disk.rename(index_path(name), waiting)
+        disk.sync_parents([waiting, index_path(name)])
+    disk.unlink(data_path(name))
+    disk.sync_directory("packs")
+    disk.unlink(waiting)
+    disk.unlink(cache_path(name))
 
 
 def finish_publishing(disk: Disk) -> None:

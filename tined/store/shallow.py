@@ -1,5 +1,7 @@
 """The id lists `shallow` and `unadopted`: sorted ids, each followed by LF."""
 
+from collections.abc import Iterable
+
 from tine_protocol import objects
 from tine_protocol.errors import Damaged
 from tined.store.disk import Disk
@@ -21,3 +23,7 @@ def read(disk: Disk, name: str = SHALLOW) -> frozenset[str]:
     if rest or len(set(lines)) != len(lines):
         raise Damaged(f"{name} repeats an id or lacks its last LF; restore the file")
     return frozenset(lines)
+
+
+def write(disk: Disk, name: str, oids: Iterable[str]) -> None:
+    disk.publish([(name, ["".join(f"{oid}\n" for oid in sorted(oids)).encode()])])

@@ -21,6 +21,7 @@ from tine_protocol.errors import (
     NoRepository,
     OutcomeUnknown,
     ProtocolError,
+    ReadOnly,
     StorageError,
     TineError,
     Unavailable,
@@ -169,7 +170,9 @@ class Session:
     def _settle(self) -> None:
         wrote, self._wrote = self._wrote, False
         if wrote:
-            self.call(messages.Sync(own=True))
+            # The write that was tried has been refused already, and says so itself.
+            with contextlib.suppress(ReadOnly):
+                self.call(messages.Sync(own=True))
         if self._open:
             self.released += self.writers
             self.release_writers()

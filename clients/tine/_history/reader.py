@@ -20,6 +20,15 @@ def fetch(session: Session, oids: Sequence[str]) -> Iterator[tuple[str, bytes | 
         start += len(found)
 
 
+def missing(session: Session, oids: Sequence[str]) -> list[str]:
+    absent = []
+    for start in range(0, len(oids), messages.ITEMS_MAX):
+        page = list(oids[start : start + messages.ITEMS_MAX])
+        present = session.call(messages.Has(page), list[bool])
+        absent += [oid for oid, found in zip(page, present, strict=True) if not found]
+    return absent
+
+
 def envelope(session: Session, oid: str) -> bytes:
     objects.type_of(oid)
     ((_, found),) = fetch(session, [oid])

@@ -1,10 +1,11 @@
 """Verbs that say whether a repository is well."""
 
-import dataclasses
+import time
 
 import msgspec
 
 from tine import Repo
+from tine.cli import progress
 from tine.cli.output import count, print_json, report, say, warn
 from tine.cli.verbs import JSON, REPO, Options, flag, verb
 from tine_protocol import messages
@@ -12,12 +13,18 @@ from tine_protocol import messages
 
 @verb(flag("--shallow", "skip the checks of linked objects"), REPO)
 def fsck_verb(options: Options) -> int:
-    with Repo.open(options.repo) as repo:
-        result = repo.fsck(deep=not options.shallow)
-    print_json(dataclasses.asdict(result))
+    with Repo.open(options.repo) as repo, progress.of_fsck(repo):
+        found = repo._session.call(messages.Fsck(not options.shallow), messages.FsckReport)
+    shown = {
+        "ok": not found.errors,
+        "objects": found.objects,
+        "refs": found.refs,
+        "errors": found.errors,
+    }
+    print_json({**shown, "warnings": found.warnings} if found.warnings else shown)
     if options.shallow:
         warn(options, "--shallow skips links and pack checksums, so this is no full verification")
-    return 0 if result.ok else 1
+    return bool(found.errors)
 
 
 @verb(REPO, JSON)
@@ -33,6 +40,11 @@ def status_verb(options: Options) -> int:
     waiting = f"{count(status.pending_objects, 'object')} and {count(status.pending_refs, 'ref')}"
     say(f"journal     {waiting} not yet checkpointed")
     say(f"packs       {status.packs}")
+    if last := status.last_fsck:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last.time_ns / 1e9))
+        say(f"last fsck   {when}, {count(last.errors, 'error')}")
+    for notice in status.notices:
+        say(f"notice      {notice}")
     for run in status.runs:
         state = "abandoned; resume it to go on" if run.abandoned else count(run.writers, "writer")
         say(f"run         {run.ref}: {state}")

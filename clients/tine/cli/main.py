@@ -27,6 +27,9 @@ VERBS = {
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
         "fsck": ("health", "verify every object, ref and pack"),
+        "gc": ("upkeep", "pack objects; with --prune, remove what nothing reaches"),
+        "repair": ("upkeep", "set damaged files aside and restore what can be"),
+        "rm": ("refs", "delete a ref"),
         "config": ("store", "show or change the repository's settings"),
         "update-ref": ("refs", "move a ref, optionally by compare-and-swap"),
     },

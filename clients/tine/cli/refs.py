@@ -9,7 +9,7 @@ from tine.cli import names
 from tine.cli.output import one_line, report, say, short
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
 from tine_protocol import messages
-from tine_protocol.errors import KernelError
+from tine_protocol.errors import KernelError, NotFound
 from tine_protocol.refnames import MAIN
 
 
@@ -54,3 +54,26 @@ def update_ref_verb(options: Options) -> None:
         report(options, repo, ref=ref, new=new)
     else:
         say(f"{ref} -> {short(new)}")
+
+
+@verb(
+    argument("ref"),
+    argument("--expected-old", metavar="ID", help="delete only if it holds this"),
+    REPO,
+    JSON,
+)
+def rm_verb(options: Options) -> None:
+    ref = names.ref(options.ref)
+    with Repo.open(options.repo) as repo:
+        old = (
+            names.resolve(repo, options.expected_old)
+            if options.expected_old
+            else repo.read_ref(ref)
+        )
+        if old is None:
+            raise NotFound(f"no such ref: {ref}")
+        repo.delete_ref(ref, old)
+    if options.json:
+        report(options, repo, ref=ref, old=old)
+    else:
+        say(f"Deleted {ref}; to undo: tine update-ref {ref} {short(old)}")

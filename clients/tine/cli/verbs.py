@@ -1,12 +1,16 @@
 """How a verb declares its arguments."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 Options: TypeAlias = argparse.Namespace
 Argument: TypeAlias = Callable[[Any], object]
 Handler: TypeAlias = Callable[[Options], int | None]
+
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Verb(NamedTuple):
@@ -24,6 +28,14 @@ def argument(*names: str, **settings: Any) -> Argument:
 
 def flag(name: str, help: str) -> Argument:
     return argument(name, action="store_true", help=help)
+
+
+def duration(text: str) -> float:
+    """Seconds, from the like of 90s, 30m, 12h, 14d or 2w."""
+    match = re.fullmatch(r"0|now|(\d{1,6}(?:\.\d+)?) ?([smhdw])", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 0, 90s, 30m, 12h or 14d")
+    return float(match[1]) * _SECONDS[match[2]] if match[1] else 0
 
 
 REPO = argument("--repo", default=".", metavar="PATH", help="the repository, or a folder inside it")

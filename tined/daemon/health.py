@@ -1,0 +1,129 @@
+"""What is known about a repository's integrity: fsck on demand, and the background patrol."""
+
+import contextlib
+import logging
+import time
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from tine_protocol.layout import PRIVATE
+from tine_protocol.messages import FsckReport, LastFsck
+from tined.daemon.repository import Repository
+from tined.daemon.workers import Crew, Workers
+from tined.store import packs
+from tined.upkeep import jobs, patrol, repack
+
+logger = logging.getLogger(__name__)
+PATH = f"{PRIVATE}/health.json"
+NEW_DATA_SECONDS = 5.0
+REST_FACTOR = 4
+"""The patrol rests this many times as long as it has just worked."""
+ERRORS_KEPT = 100
+
+
+class Memory(msgspec.Struct):
+    """Kept on disk, so that a restart resumes the patrol and forgets no finding."""
+
+    version: int = 1
+    checked: dict[str, float] = {}
+    last: LastFsck | None = None
+    errors: list[str] = []
+    deleted_refs: dict[str, str] = {}
+    """Refs that another tool deleted, with what they held."""
+
+
+class Health:
+    def __init__(self, repository: Repository, crew: Crew, interval_seconds: float) -> None:
+        self._repository = repository
+        self._engine = repository.engine
+        self._crew = crew
+        self._interval = interval_seconds
+        self._resting_until = time.monotonic() + min(NEW_DATA_SECONDS, interval_seconds)
+        self._patrolled_sequence = -1
+        self._cleared = 0
+        self.exclusive = anyio.Lock()
+        """Held by whatever removes objects, and by whatever would take that for damage."""
+        self.progress: tuple[int, int] | None = None
+        self.memory = Memory()
+        with contextlib.suppress(OSError, ValueError):
+            self.memory = msgspec.json.decode(self._engine.disk.read(PATH), type=Memory)
+
+    async def save(self) -> None:
+        if not self._engine.log.refusal and self._repository.exists():
+            with contextlib.suppress(OSError):
+                files = [(PATH, [msgspec.json.encode(self.memory)])]
+                await to_thread.run_sync(self._engine.disk.publish, files)
+
+    @property
+    def outdated(self) -> bool:
+        return self._repository.doubts != self._cleared
+
+    def notices(self) -> list[str]:
+        return [
+            f"{name} was deleted by another tool; it held {oid}"
+            for name, oid in sorted(self.memory.deleted_refs.items())
+        ]
+
+    async def fsck(self, *, deep: bool, workers: Workers | None = None) -> FsckReport:
+        def note(progress: tuple[int, int]) -> None:
+            self.progress = progress
+
+        await self._repository.committer.durable()
+        async with self.exclusive:
+            doubts = self._repository.doubts
+            try:
+                run = (workers or self._crew.foreground).run
+                report = await run(self._engine.disk, jobs.Check(deep), FsckReport, note)
+            finally:
+                self.progress = None
+        if deep:
+            self._cleared = doubts
+            await self._conclude(report.errors, len(report.errors))
+        return msgspec.structs.replace(report, warnings=report.warnings + self.notices())
+
+    async def _conclude(self, errors: list[str], count: int, *, announce: bool = False) -> None:
+        if announce or errors[:ERRORS_KEPT] != self.memory.errors:
+            summary = f"{count} errors, the first: {errors[0]}" if errors else "no errors"
+            level = logging.ERROR if errors else logging.INFO
+            logger.log(level, "%r: fsck: %r", self._engine.disk.path, summary)
+            self._repository.note("fsck", summary)
+        self.memory.last, self.memory.errors = LastFsck(time.time_ns(), count), errors[:ERRORS_KEPT]
+        await self.save()
+
+    async def tick(self) -> None:
+        if self.outdated:
+            await self.fsck(deep=True, workers=self._crew.background)
+        if time.monotonic() < self._resting_until:
+            return
+        memory, due_before = self.memory, time.time() - self._interval
+        scheduled = min(memory.checked.values(), default=0) <= due_before
+        sequence = self._repository.layout_changes
+        if not scheduled and sequence == self._patrolled_sequence:
+            return
+        started = time.monotonic()
+        async with self.exclusive:
+            job = jobs.Patrol(memory.checked, due_before)
+            done = await self._crew.background.run(self._engine.disk, job, patrol.Round)
+        rest = REST_FACTOR * (time.monotonic() - started)
+        memory.checked = done.checked
+        if done.finished:
+            self._patrolled_sequence = sequence
+            rest = max(rest, min(NEW_DATA_SECONDS, self._interval))
+        self._resting_until = time.monotonic() + rest
+        if done.trouble or (done.finished and scheduled and memory.errors):
+            # Only a full pass can name the runs that are affected, or clear a finding.
+            await self.fsck(deep=True, workers=self._crew.background)
+        elif done.finished and not memory.errors:
+            await self._conclude([], 0, announce=scheduled)
+        else:
+            await self.save()
+
+    def inherit(self, merged: repack.Merged) -> None:
+        """A pack that was just read back is as well checked as those that it came from."""
+        checked = self.memory.checked
+        if not merged.spent.loose and all(
+            packs.data_path(n) in checked for n in merged.spent.packs
+        ):
+            checked.update((packs.data_path(name), time.time()) for name in merged.created)

@@ -1,0 +1,156 @@
+"""Changes that other tools make to one repository. File events are only hints of where to look."""
+
+import contextlib
+import os
+import time
+
+from anyio import to_thread
+
+from tine_protocol import objects, refnames
+from tine_protocol.errors import Damaged
+from tine_protocol.layout import ADDRESS
+from tined.daemon.health import Health
+from tined.daemon.repository import Repository
+from tined.journal import segments
+from tined.journal.records import Noted
+from tined.store import config, refs
+
+SETTLE_SECONDS = 0.5
+"""Something missing is left so for this long: `rm -r` may be on its way to `config.json`."""
+RESCAN_SECONDS = 60.0
+_CALLER = "outside"
+
+
+class Outside:
+    def __init__(self, repository: Repository, health: Health) -> None:
+        self._repository = repository
+        self._engine = repository.engine
+        self._health = health
+        self._hints: set[str] = set()
+        self._known: dict[str, str] | None = None
+        self._known_packs = set(self._engine.store.packs)
+        self._incomplete_since: float | None = None
+        self._rescanned_at = 0.0
+        self._journal = self._journal_stamp()
+        self.folders: dict[str, int] = {}
+        """The folders to watch, with their inodes: a watch dies with its folder."""
+
+    def hint(self, path: str) -> None:
+        if not path.endswith(".lock"):
+            self._hints.add(path)
+
+    async def tick(self) -> None:
+        repository, disk = self._repository, self._engine.disk
+        if not self._engine.owner:
+            if self._journal_stamp() != self._journal or not repository.exists():
+                repository.stop()
+            return
+        await self._restore()
+        found = ((path, disk.stat(path)) for path in ("refs", "packs", "objects"))
+        folders = {f"{disk.path}/{path}": stat.st_ino for path, stat in found if stat}
+        if folders != self.folders or time.monotonic() - self._rescanned_at > RESCAN_SECONDS:
+            self.folders = folders
+            self.hint("refs")
+        if self._hints and repository.exists():
+            await self.rescan()
+
+    def _journal_stamp(self) -> list[tuple[str, int]]:
+        disk = self._engine.disk
+        found = ((name, disk.stat(f"{segments.DIRECTORY}/{name}")) for name in segments.names(disk))
+        return [(name, stat.st_mtime_ns) for name, stat in found if stat]
+
+    async def _restore(self) -> None:
+        repository, engine = self._repository, self._engine
+        if repository.replaced():
+            repository.stop()
+        detached = not engine.log.refusal and repository.committer.detached()
+        absent = not all(map(engine.disk.stat, (*config.DIRECTORIES, ADDRESS)))
+        if not (detached or absent or not repository.exists()):
+            self._incomplete_since = None
+            return
+        self._incomplete_since = self._incomplete_since or time.monotonic()
+        if time.monotonic() - self._incomplete_since < SETTLE_SECONDS:
+            return
+        self._incomplete_since = None
+        if not repository.exists():
+            repository.stop()
+            return
+        if detached:
+            repository.committer.rebase()
+            await repository.committer.durable()
+        await to_thread.run_sync(self._put_back)
+        await self._health.save()
+        self.hint("refs")
+
+    def _put_back(self) -> None:
+        config.restore_directories(self._engine.disk)
+        self._repository.publish_address()
+        with contextlib.suppress(OSError):
+            self._engine.locks.declare()
+
+    async def rescan(self, *hints: str) -> None:
+        engine, repository = self._engine, self._repository
+        # With no checkpoint under way, a file differs from what we know only if another wrote it.
+        async with repository.checkpointing:
+            paths, self._hints = self._hints.union(hints), set()
+            if "refs" in paths or self._known is None:
+                paths = {"refs", *(path for path in paths if not path.startswith("refs/"))}
+                self._rescanned_at = time.monotonic()
+            first, known = self._known is None, self._known or {}
+            known.update((name, oid) for name, oid in repository.written.items() if oid)
+            for name in [name for name, oid in repository.written.items() if not oid]:
+                known.pop(name, None)
+            repository.written.clear()
+            values, lost = await to_thread.run_sync(self._read, paths, known)
+            self._known = known
+            await repository.notice_losses(loose_files=lost)
+        changed = {name: oid for name, oid in values.items() if known.get(name) != oid}
+        deleted = self._health.memory.deleted_refs
+        before = dict(deleted)
+        for name, oid in changed.items():
+            old = known.pop(name, None)
+            if oid:
+                known[name] = oid
+            elif old:
+                deleted[name] = old
+            if not first:
+                engine.log.emit(_CALLER, Noted("ref", "outside", name, oid, old))
+        for name in deleted.keys() & known.keys():
+            del deleted[name]
+        if changed and not first:
+            repository.layout_changes += 1
+            dangling = await to_thread.run_sync(
+                engine.contents.missing, filter(None, changed.values())
+            )
+            repository.doubts += bool(dangling or self._health.memory.errors)
+        if deleted != before:
+            await self._health.save()
+        if any(not path.startswith("refs") for path in paths):
+            repository.layout_changes += 1
+            arrived = engine.store.packs.keys() - self._known_packs
+            repository.doubts += bool(self._health.memory.errors) and any(
+                engine.store.packs[name].origin is None for name in arrived
+            )
+            self._known_packs = set(engine.store.packs)
+        repository.flush()
+
+    def _read(self, paths: set[str], known: dict[str, str]) -> tuple[dict[str, str | None], bool]:
+        """What the hinted refs hold, and whether a hinted loose object is lost."""
+        disk, gone = self._engine.disk, []
+        names: set[str] = set()
+        for path in paths:
+            top, _, below = path.partition("/")
+            if top == "refs" and below not in known:
+                prefix = f"{below}/" if below else ""
+                names.update(refs.files(disk, below), (n for n in known if n.startswith(prefix)))
+            if top == "refs":
+                names.add(below)
+            elif top == "objects" and not disk.stat(path):
+                object_type, _, digest = below.partition("/")
+                gone.append(f"{object_type}:sha256:{digest.replace(os.sep, '')}")
+        values = {}
+        for name in filter(refnames.is_valid, names):
+            # Empty or cut short: a checkout is still writing it.
+            with contextlib.suppress(Damaged):
+                values[name] = refs.read(disk, name)
+        return values, bool(self._engine.store.missing(filter(objects.is_id, gone)))

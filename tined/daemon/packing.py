@@ -1,0 +1,206 @@
+"""Everything that deletes object files: background merging, `gc`, pruning and retention."""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+
+import anyio
+from anyio import to_thread
+
+from tine_protocol import messages, tinepack
+from tine_protocol.errors import KernelError, RefBusy, RefConflict, TineError
+from tine_protocol.messages import GcReport
+from tined.daemon.health import Health
+from tined.daemon.repository import Repository
+from tined.daemon.workers import Crew
+from tined.engine.commit import DAEMON
+from tined.store import config, locks, loose, packs, settings
+from tined.upkeep import garbage, gitindex, jobs, repack
+
+PACKS_WORTH_MERGING = 6
+PACKS_URGENT = 20
+"""From here merging no longer waits for idle processors."""
+QUIET_SECONDS = 10.0
+RETENTION_SECONDS = 3600.0
+_PRUNE_ATTEMPTS = 4
+
+
+class Packing:
+    def __init__(self, repository: Repository, crew: Crew, health: Health) -> None:
+        self._repository = repository
+        self._engine = repository.engine
+        self._crew = crew
+        self._health = health
+        self._turn = anyio.Lock()
+        self._damaged: set[str] = set()
+        self._tidied = (-1, 0)
+        """The layout's change count and number of packs after the last look."""
+        self._changed = (-1, 0.0)
+        self._expired_at = time.monotonic() - RETENTION_SECONDS + QUIET_SECONDS
+
+    @contextlib.asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        async with self._turn:
+            if not self._engine.locks.acquire(locks.GC):
+                raise RefBusy("another tool holds gc.lock; try again when it has finished")
+            try:
+                yield
+            finally:
+                self._engine.locks.release(locks.GC)
+
+    async def tick(self) -> None:
+        engine, changes, now = self._engine, self._repository.layout_changes, time.monotonic()
+        if now - self._expired_at > RETENTION_SECONDS:
+            self._expired_at = now
+            await self._delete_refs(await self._expired(), DAEMON, "retention")
+        if changes != self._changed[0]:
+            self._changed = changes, now
+        added = len(engine.store.packs) - self._tidied[1]
+        quiet = changes != self._tidied[0] and now - self._changed[1] > QUIET_SECONDS
+        if engine.config.codec is None or not (added >= PACKS_WORTH_MERGING or quiet):
+            return
+        workers = (
+            self._crew.foreground
+            if len(engine.store.packs) >= PACKS_URGENT
+            else self._crew.background
+        )
+        job = jobs.Tidy(engine.config.codec, engine.log.state.epoch, sorted(self._damaged))
+        before = len(engine.store.packs)
+        async with self.locked():
+            merged = await workers.run(engine.disk, job, repack.Merged)
+            self._damaged.update(merged.skipped)
+            self._repository.doubts += bool(merged.skipped)
+            if merged.created:
+                await to_thread.run_sync(self._discard_untracked, merged)
+                self._health.inherit(merged)
+        self._tidied = changes, before - len(merged.spent.packs) + len(merged.created)
+
+    def _discard_untracked(self, merged: repack.Merged) -> None:
+        # Asked again: `git add` may have run during the merge.
+        tracked, spent = gitindex.tracked(self._engine.disk), merged.spent
+        spent.loose = [oid for oid in spent.loose if loose.path_of(oid) not in tracked]
+        spent.packs = [
+            name
+            for name in spent.packs
+            if tracked.isdisjoint((packs.data_path(name), packs.index_path(name)))
+        ]
+        repack.discard(self._engine.store, merged)
+
+    async def gc(self, caller: str, request: messages.Gc) -> GcReport:
+        engine = self._engine
+        if request.dry_run and not request.prune:
+            raise KernelError("a dry run shows what pruning would remove; add --prune")
+        engine.log.admit(0)
+        await self._repository.sync()
+        async with self.locked():
+            if request.upgrade and not request.dry_run and engine.config.codec is None:
+                await to_thread.run_sync(config.upgrade, engine.disk, request.codec or "zstd")
+            engine.config = config.read(engine.disk)
+            report = GcReport(engine.config.codec and (request.codec or engine.config.codec))
+            report.bytes_before, report.disk_before = await to_thread.run_sync(self._usage)
+            if not request.dry_run and (request.prune or not request.keep_transfer_packs):
+                report.removed_transfer_packs = await to_thread.run_sync(self._drop_transfer_packs)
+            if request.prune:
+                async with self._health.exclusive:
+                    try:
+                        await self._prune(caller, request, report)
+                    finally:
+                        engine.log.guard.release()
+            if report.codec and not request.dry_run:
+                await self._merge_all(report.codec, report)
+            report.bytes_after, report.disk_after = await to_thread.run_sync(self._usage)
+        return report
+
+    async def _merge_all(self, codec: str, report: GcReport) -> None:
+        engine = self._engine
+        await to_thread.run_sync(engine.store.refresh)
+        names = [name for name, pack in engine.store.packs.items() if not repack.is_full(pack)]
+        sources = repack.Sources(names, await to_thread.run_sync(list, loose.ids(engine.disk)))
+        job = jobs.Merge(sources, codec, engine.log.state.epoch)
+        merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
+        await to_thread.run_sync(repack.discard, engine.store, merged)
+        self._health.inherit(merged)
+        self._tidied = self._repository.layout_changes, len(engine.store.packs)
+        report.packed = merged.objects
+        report.skipped += [*merged.skipped, *map(packs.index_path, engine.store.unreadable)]
+        _count(report, merged)
+
+    async def _prune(self, caller: str, request: messages.Gc, report: GcReport) -> None:
+        engine, guard = self._engine, self._engine.log.guard
+        expired = await self._expired()
+        report.expired_refs = sorted(expired)
+        if not request.dry_run:
+            await self._delete_refs(expired, caller, "retention")
+        for _ in range(_PRUNE_ATTEMPTS):
+            guard.watch()
+            engine.runs.unload_idle()
+            await self._repository.sync()
+            ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
+            job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
+            found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)
+            if request.dry_run or guard.condemn(found.oids):
+                break
+        else:
+            raise RefBusy("writers keep linking to unreferenced objects; prune again later")
+        doomed = set(found.oids) if request.dry_run else set(guard.condemned)
+        report.pruned = len(doomed)
+        report.pruned_runs = sorted(oid for oid in doomed if oid.startswith("run:"))
+        if request.dry_run or not doomed:
+            return
+        await self._delete_refs(found.annotation_refs, caller, "prune", strict=True)
+        holders = repack.Sources(found.sources.packs)
+        merge = jobs.Merge(holders, report.codec or "zlib", engine.log.state.epoch, doomed)
+        merged = await self._crew.foreground.run(engine.disk, merge, repack.Merged)
+        async with self._repository.storing, self._repository.checkpointing:
+            # An object written again may sit in a file of the same name as before.
+            revived = [packs.key_of(oid) for oid in doomed - guard.condemned]
+            held = engine.store.packs
+            merged.spent.loose = [oid for oid in found.sources.loose if oid in guard.condemned]
+            merged.spent.packs = [
+                name
+                for name in merged.spent.packs
+                if not (name in held and any(map(held[name].find, revived)))
+            ]
+            await to_thread.run_sync(repack.discard, engine.store, merged)
+        report.skipped += merged.skipped
+        _count(report, merged)
+        self._repository.note("prune", f"{len(doomed)} objects removed", caller)
+        self._repository.doubts += bool(self._health.memory.errors)
+
+    async def _expired(self) -> dict[str, str]:
+        disk = self._engine.disk
+        rules = settings.read(disk).retention_days
+        found = await to_thread.run_sync(garbage.expired_refs, disk, rules, time.time())
+        return {name: oid for name, oid in found.items() if not self._engine.runs.is_written(name)}
+
+    async def _delete_refs(
+        self, values: dict[str, str], caller: str, actor: str, *, strict: bool = False
+    ) -> None:
+        for name, oid in values.items():
+            request = messages.UpdateRef(name, None, os.urandom(12).hex(), oid, actor)
+            with contextlib.suppress(*() if strict else (RefConflict, RefBusy)):
+                self._engine.update_ref(caller, request, ())
+            await anyio.lowlevel.checkpoint()
+        if values:
+            await self._repository.sync()
+
+    def _usage(self) -> tuple[int, int]:
+        disk = self._engine.disk
+        files = list(filter(None, map(disk.stat, (*disk.walk("objects"), *disk.walk("packs")))))
+        return sum(file.st_size for file in files), sum(512 * file.st_blocks for file in files)
+
+    def _drop_transfer_packs(self) -> int:
+        """Only those whose objects all have an intact copy elsewhere."""
+        disk, dropped = self._engine.disk, 0
+        for path in [path for path in disk.walk("packs") if path.endswith(".pack")]:
+            with contextlib.suppress(TineError):
+                if all(map(self._engine.store.read, tinepack.decode(disk.read(path)).envelopes)):
+                    disk.unlink(path)
+                    dropped += 1
+        return dropped
+
+
+def _count(report: GcReport, merged: repack.Merged) -> None:
+    report.removed_loose += len(merged.spent.loose)
+    report.removed_packs += len(merged.spent.packs)

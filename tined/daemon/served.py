@@ -1,0 +1,114 @@
+"""A repository together with everything that looks after it."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+import anyio
+from anyio import to_thread
+
+from tine_protocol import messages, refnames
+from tine_protocol.errors import TineError
+from tined.daemon.health import Health
+from tined.daemon.outside import Outside
+from tined.daemon.packing import Packing
+from tined.daemon.repository import Repository
+from tined.daemon.workers import Crew
+from tined.journal import records
+from tined.store import refs
+from tined.upkeep import repair
+
+logger = logging.getLogger(__name__)
+_TICK_SECONDS = 0.25
+_RETRY_SECONDS = 5.0
+
+
+class Served:
+    def __init__(self, repository: Repository, crew: Crew, fsck_interval_seconds: float) -> None:
+        self.repository = repository
+        self.health = Health(repository, crew, fsck_interval_seconds)
+        self.packing = Packing(repository, crew, self.health)
+        self.outside = Outside(repository, self.health)
+        self.faults: dict[str, str] = {}
+        """Why a background duty last failed, until it succeeds."""
+
+    async def run(self) -> None:
+        """Serve until the repository is stopped, then leave it complete and unowned."""
+        try:
+            async with anyio.create_task_group() as duties:
+                duties.start_soon(self._repeat, "watching", self.outside.tick)
+                if self.repository.engine.owner:
+                    duties.start_soon(self._repeat, "background fsck", self.health.tick)
+                    duties.start_soon(self._repeat, "background packing", self.packing.tick)
+                await self.repository.run()
+                duties.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.repository.close()
+
+    async def _repeat(self, name: str, duty: Callable[[], Awaitable[None]]) -> None:
+        repository = self.repository
+        while True:
+            try:
+                if name == "watching" or (
+                    not repository.engine.log.refusal and repository.exists()
+                ):
+                    await duty()
+                self.faults.pop(name, None)
+            except (TineError, OSError) as fault:
+                if self.faults.get(name) != str(fault):
+                    logger.warning("%r: %s: %r", repository.engine.disk.path, name, str(fault))
+                self.faults[name] = str(fault)
+                await anyio.sleep(_TICK_SECONDS if name == "watching" else _RETRY_SECONDS)
+            await anyio.sleep(_TICK_SECONDS)
+
+    async def catch_up(self) -> None:
+        """Look for outside changes now, rather than when the watcher gets to them."""
+        if self.repository.engine.owner and self.repository.exists():
+            await self.outside.rescan("refs")
+
+    async def repair(self, caller: str, request: messages.Repair) -> list[str]:
+        repository, engine, dry_run = self.repository, self.repository.engine, request.dry_run
+        if request.stage == "journal":
+            if not (engine.journal_damage and engine.owner):
+                return []
+            async with repository.checkpointing:
+                actions = await to_thread.run_sync(lambda: repair.journal(engine, dry_run=dry_run))
+            repository.reopen_soon = not dry_run
+            return actions
+        if not dry_run:
+            engine.log.admit(0)
+        if request.stage == "refs":
+            return await self._repair_refs(caller, dry_run=dry_run)
+        if dry_run:
+            return await to_thread.run_sync(lambda: repair.files(engine, dry_run=True))
+        async with self.packing.locked(), self.health.exclusive, repository.checkpointing:
+            actions = await to_thread.run_sync(lambda: repair.files(engine, dry_run=False))
+            engine.log.guard.release()
+        for action in actions:
+            repository.note("repair", action, caller)
+        return actions
+
+    async def _repair_refs(self, caller: str, *, dry_run: bool) -> list[str]:
+        repository, engine = self.repository, self.repository.engine
+        actions = []
+        async with repository.checkpointing:
+            for name, fault, value in await to_thread.run_sync(repair.bad_refs, engine):
+                if name in engine.log.state.moves:
+                    continue
+                remedy = (
+                    f"recover {name} from its reflog as {value}" if value else f"set aside {name}"
+                )
+                actions.append(f"{remedy}: {fault}".encode(errors="replace").decode())
+                if dry_run:
+                    continue
+                if engine.disk.stat(refs.path_of(name)):
+                    engine.disk.set_aside(refs.path_of(name))
+                repository.written[name] = None
+                if value and refnames.is_valid(name):
+                    engine.runs.displace(name, keep=False)
+                    old = engine.refs.value(name)
+                    engine.refs.move(caller, records.RefMoved(name, old, value, "set", "repair"))
+        if not dry_run:
+            self.health.memory.deleted_refs.clear()
+            await repository.sync()
+        return actions

@@ -1,0 +1,59 @@
+"""The answer to `status`."""
+
+import contextlib
+import os
+
+from anyio import to_thread
+
+from tine_protocol import messages
+from tine_protocol.errors import TineError
+from tine_protocol.messages import Cursor
+from tined.daemon.served import Served
+from tined.store import refs
+
+
+async def read(served: Served, address: str) -> messages.Status:
+    repository, memory = served.repository, served.health.memory
+    engine = repository.engine
+    await served.catch_up()
+    if served.health.outdated:
+        await served.health.fsck(deep=True)
+    log = engine.log
+
+    def survey() -> list[str]:
+        engine.store.refresh()
+        return list(refs.names(engine.disk, "tags/conflicts"))
+
+    conflicts = await to_thread.run_sync(survey)
+    repository.dismiss_dead_writers()
+    for ref in list(engine.runs.open):
+        with contextlib.suppress(TineError):
+            engine.runs.check(ref)
+    problems = [
+        *([str(log.refusal)] if log.refusal and engine.owner else []),
+        *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
+        *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
+        *memory.errors,
+        *(f"{duty}: {fault}" for duty, fault in served.faults.items()),
+        *(f"{run.ref}: earlier events cannot be read" for run in engine.runs.stranded()),
+        *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
+    ]
+    return messages.Status(
+        pid=os.getpid(),
+        socket=address,
+        clients=len(repository.clients),
+        version=engine.config.version,
+        read_only=not engine.owner,
+        cursor=Cursor(log.state.epoch, log.state.sequence),
+        runs=[
+            messages.OpenRun(ref, len(run.writers), run.running and not run.writers, len(run.tail))
+            for ref, run in sorted(engine.runs.open.items())
+        ],
+        pending_objects=len(log.backlog.envelopes),
+        pending_bytes=log.backlog.size,
+        pending_refs=len(log.state.moves),
+        packs=len(engine.store.packs),
+        last_fsck=memory.last,
+        problems=list(dict.fromkeys(problems)),
+        notices=served.health.notices(),
+    )

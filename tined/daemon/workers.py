@@ -1,0 +1,96 @@
+"""Worker processes, so that long reads never compete with the writer for the interpreter."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from tine_protocol import framing
+from tine_protocol.errors import TineError
+from tine_protocol.messages import Failure
+from tined.store.disk import Disk
+from tined.upkeep.jobs import Job
+
+T = TypeVar("T")
+IDLE_SECONDS = 30.0
+
+
+class Workers:
+    """Up to `count` processes of one priority, started when needed."""
+
+    def __init__(self, count: int, niceness: int) -> None:
+        self._slots = anyio.Semaphore(count)
+        self._command = [sys.executable, "-P", "-m", "tined.upkeep.worker", str(niceness)]
+        self._idle: list[Process] = []
+        self._used_at = 0.0
+
+    async def run(
+        self, disk: Disk, job: Job, result: type[T], progress: Callable[[Any], None] | None = None
+    ) -> T:
+        async with self._slots:
+            process = await self._take()
+            try:
+                kind, value = await _converse(process, framing.frame((disk.root, job)), progress)
+            except BaseException as fault:
+                await _end(process)
+                if isinstance(fault, anyio.IncompleteRead | anyio.BrokenResourceError):
+                    raise TineError(
+                        "the daemon's worker died; see its log, then try again"
+                    ) from None
+                raise
+            self._idle.append(process)
+            self._used_at = time.monotonic()
+        if kind == "failure":
+            raise msgspec.msgpack.decode(value, type=Failure).error()
+        return msgspec.msgpack.decode(value, type=result)
+
+    async def _take(self) -> Process:
+        while self._idle:
+            if (process := self._idle.pop()).returncode is None:
+                return process
+            await _end(process)
+        return await anyio.open_process(self._command, stderr=None)
+
+    async def close_idle(self, patience: float = IDLE_SECONDS) -> None:
+        while self._idle and time.monotonic() - self._used_at >= patience:
+            await _end(self._idle.pop())
+
+
+async def _converse(
+    process: Process, request: bytes, progress: Callable[[Any], None] | None
+) -> tuple[str, msgspec.Raw]:
+    assert process.stdin and process.stdout
+    await process.stdin.send(request)
+    answers = BufferedByteReceiveStream(process.stdout)
+    while True:
+        (size,) = framing.LENGTH.unpack(await answers.receive_exactly(framing.LENGTH.size))
+        body = await answers.receive_exactly(size)
+        kind, value = msgspec.msgpack.decode(body, type=tuple[str, msgspec.Raw])
+        if kind != "progress":
+            return kind, value
+        if progress:
+            progress(msgspec.msgpack.decode(value))
+
+
+async def _end(process: Process) -> None:
+    with anyio.CancelScope(shield=True):
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.aclose()
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.background = Workers(1, niceness=15)
+        self.foreground = Workers(3, niceness=2)
+        """For work that a client is waiting on."""
+
+    async def close_idle(self, patience: float = IDLE_SECONDS) -> None:
+        await self.background.close_idle(patience)
+        await self.foreground.close_idle(patience)

@@ -1,0 +1,81 @@
+"""What a worker process can be asked to do. None of it deletes or replaces anything."""
+
+import contextlib
+from collections.abc import Callable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from tine_protocol.messages import FsckReport
+from tined.engine.engine import Engine
+from tined.store import loose, packs
+from tined.store.disk import Disk
+from tined.store.objectstore import ObjectStore
+from tined.upkeep import fsck, garbage, gitindex, patrol, repack
+
+Progress: TypeAlias = Callable[[int, int], None]
+LOOSE_WORTH_PACKING = 64
+
+
+def _view(disk: Disk) -> contextlib.closing[Engine]:
+    return contextlib.closing(Engine(disk, owner=False, live=False))
+
+
+class Check(Struct, tag=True):
+    deep: bool
+
+    def run(self, disk: Disk, progress: Progress) -> FsckReport:
+        with _view(disk) as view:
+            return fsck.check(view, deep=self.deep, progress=progress)
+
+
+class Patrol(Struct, tag=True):
+    checked: dict[str, float]
+    due_before: float
+
+    def run(self, disk: Disk, progress: Progress) -> patrol.Round:
+        with _view(disk) as view:
+            return patrol.walk(view, self.checked, self.due_before)
+
+
+class Tidy(Struct, tag=True):
+    """Merge geometrically, leaving alone what git tracks and what is known to be damaged."""
+
+    codec: str
+    epoch: str
+    avoid: list[str]
+
+    def run(self, disk: Disk, progress: Progress) -> repack.Merged:
+        spared = gitindex.tracked(disk).union(self.avoid)
+        sizes = {
+            name: pack.stored_bytes
+            for name, pack in ObjectStore(disk).packs.items()
+            if not repack.is_full(pack)
+            and spared.isdisjoint((packs.data_path(name), packs.index_path(name)))
+        }
+        unpacked = [oid for oid in loose.ids(disk) if loose.path_of(oid) not in spared]
+        if len(unpacked) < LOOSE_WORTH_PACKING:
+            unpacked = []
+        sources = repack.Sources(repack.geometric(sizes, 256 * len(unpacked)), unpacked)
+        return repack.merge(disk, sources, self.codec, self.epoch)
+
+
+class Merge(Struct, tag=True):
+    sources: repack.Sources
+    codec: str
+    epoch: str
+    drop: set[str] = set()
+
+    def run(self, disk: Disk, progress: Progress) -> repack.Merged:
+        return repack.merge(disk, self.sources, self.codec, self.epoch, self.drop)
+
+
+class FindGarbage(Struct, tag=True):
+    since: float
+    ignored_refs: list[str]
+
+    def run(self, disk: Disk, progress: Progress) -> garbage.Garbage:
+        return garbage.find(disk, self.since, self.ignored_refs)
+
+
+Job: TypeAlias = Check | Patrol | Tidy | Merge | FindGarbage

@@ -1,0 +1,73 @@
+"""A worker process. Jobs come on standard input and answers leave on standard output, in the
+wire protocol's frames. It ends with the daemon, even in the middle of a job."""
+
+import gc
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+import msgspec
+
+from tine_protocol import framing
+from tine_protocol.errors import StorageError, TineError
+from tine_protocol.messages import Failure
+from tined.store.disk import Disk
+from tined.upkeep.jobs import Job
+
+_PROGRESS_SECONDS = 0.1
+
+
+def _receive(inbox: "queue.SimpleQueue[bytes]") -> None:
+    while header := sys.stdin.buffer.read(framing.LENGTH.size):
+        inbox.put(sys.stdin.buffer.read(*framing.LENGTH.unpack(header)))
+    os._exit(0)
+
+
+def _send(kind: str, value: Any) -> None:
+    sys.stdout.buffer.write(framing.frame((kind, value)))
+    sys.stdout.buffer.flush()
+
+
+def _perform(descriptor: int, job: Job) -> Any:
+    reported = 0.0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > _PROGRESS_SECONDS:
+            reported = time.monotonic()
+            _send("progress", (done, total))
+
+    # Opened anew, not inherited: a copy of the daemon's descriptor would hold its lock.
+    disk = Disk.at(f"/proc/{os.getppid()}/fd/{descriptor}")
+    try:
+        return job.run(disk, progress)
+    finally:
+        disk.close()
+
+
+def main() -> None:
+    os.nice(int(sys.argv[1]))
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    # Jobs build millions of acyclic objects, which the collector would only walk again and again.
+    gc.disable()
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=[inbox], daemon=True).start()
+    while True:
+        try:
+            _send("result", _perform(*msgspec.msgpack.decode(inbox.get(), type=tuple[int, Job])))
+        except BrokenPipeError:
+            os._exit(0)
+        except TineError as fault:
+            _send("failure", Failure.of(fault))
+        except OSError as fault:
+            _send("failure", Failure.of(StorageError(f"the disk refused: {fault}")))
+        gc.collect()
+
+
+if __name__ == "__main__":
+    main()
