@@ -162,7 +162,7 @@ class Packing:
                 for name in merged.spent.packs
                 if not (name in held and any(map(held[name].find, revived)))
             ]
-            await to_thread.run_sync(repack.discard, engine.store, merged)
+            await to_thread.run_sync(repack.prune, engine.store, merged)
         report.skipped += merged.skipped
         _count(report, merged)
         self._repository.note("prune", f"{len(doomed)} objects removed", caller)

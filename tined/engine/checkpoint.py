@@ -52,7 +52,7 @@ def reconcile(moves: Sequence[Move], found: str | None) -> Verdict:
 
 def plan(engine: Engine, snapshots: Iterable[str] = ()) -> Plan:
     """Fix what this checkpoint covers. Commit the open batch before calling `write`."""
-    for ref in {*snapshots, *engine.runs.due()}:
+    for ref in sorted({*snapshots, *engine.runs.due()}):
         engine.runs.snapshot(DAEMON, ref)
     state, backlog = engine.log.state, engine.log.backlog
     return Plan(

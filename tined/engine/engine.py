@@ -25,7 +25,7 @@ from tined.engine.runs import Runs
 from tined.journal import records
 from tined.journal.feed import FeedArchive
 from tined.journal.segments import JournalDetached
-from tined.store import config, packs
+from tined.store import config, packs, removal
 from tined.store.disk import ASIDE, Disk
 from tined.store.locks import Locks
 from tined.store.objectstore import ObjectStore
@@ -76,6 +76,7 @@ class Engine:
         """
         try:
             self.locks.take_over()
+            removal.settle(self.disk)
             if self._torn:
                 kept = f"{ASIDE}/torn-{self.log.state.epoch}-{self.log.state.sequence}"
                 self.disk.publish([(kept, [self._torn])])
@@ -103,7 +104,7 @@ class Engine:
         self.log.emit(DAEMON, records.Noted(kind, detail))
 
     def release_settled_locks(self) -> None:
-        for path in list(self.locks.held):
+        for path in sorted(self.locks.held):
             if path.startswith("refs/"):
                 self.refs.release_if_settled(path.removeprefix("refs/").removesuffix(".lock"))
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from tine_protocol import objects, wrapper
 from tine_protocol.errors import Damaged, KernelError
-from tined.store import loose, packs
+from tined.store import loose, packs, removal
 from tined.store.disk import ABSENT, Disk, File
 from tined.store.packs import Pack
 
@@ -74,12 +74,27 @@ class ObjectStore:
         return pack
 
     def delete_pack(self, name: str) -> None:
-        with self._scanning:
-            if file := self._pins.pop(name, None):
-                file.close()
-            self.packs = {known: pack for known, pack in self.packs.items() if known != name}
+        self._let_go([name])
         packs.delete(self.disk, name)
         self._block.cache_clear()
+
+    def delete_together(self, names: Collection[str], unpacked: Iterable[str]) -> None:
+        """Delete packs and loose objects so that a crash leaves all of them or none."""
+        self._let_go(names)
+        files = [path(name) for name in names for path in (packs.index_path, packs.data_path)]
+        removal.remove(self.disk, [*files, *map(loose.path_of, unpacked)])
+        for name in names:
+            self.disk.unlink(packs.cache_path(name))
+        self._block.cache_clear()
+
+    def _let_go(self, names: Collection[str]) -> None:
+        with self._scanning:
+            for name in names:
+                if file := self._pins.pop(name, None):
+                    file.close()
+            self.packs = {known: pack for known, pack in self.packs.items() if known not in names}
+            # If the deletion fails, the next look must find them again.
+            self._names = ()
 
     def forget_cached(self) -> None:
         """For when files were replaced under their own names."""

@@ -1,4 +1,4 @@
-"""Merging packs and loose objects. `merge` only adds files; `discard` deletes, under `gc.lock`."""
+"""Merging packs and loose objects. `merge` only adds files; deleting them needs `gc.lock`."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -104,10 +104,20 @@ def merge(
     return result
 
 
-def discard(store: ObjectStore, merged: Merged) -> None:
+def _check_created(store: ObjectStore, merged: Merged) -> None:
     store.refresh()
     if not store.packs.keys() >= set(merged.created):
         raise Damaged("a new pack was deleted before the old ones, so those are kept")
+
+
+def prune(store: ObjectStore, merged: Merged) -> None:
+    """As `discard`, for sources that hold the last copy of some objects."""
+    _check_created(store, merged)
+    store.delete_together(merged.spent.packs, merged.spent.loose)
+
+
+def discard(store: ObjectStore, merged: Merged) -> None:
+    _check_created(store, merged)
     for name in merged.spent.packs:
         store.delete_pack(name)
     for oid in merged.spent.loose:
