@@ -61,5 +61,7 @@ class Ledger:
             path = self._path(number)
             data = self._disk.read(path)
             for frame in list(frames.scan(data, path))[-1:]:
+                # Whoever created it may have failed before its name was durable.
+                self._disk.sync_parents([path])
                 return path, data[: frames.HEADER_BYTES], frame.end
         return None

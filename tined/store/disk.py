@@ -196,6 +196,14 @@ class Disk:
         for directory in sorted(directories, reverse=True):
             self.sync_directory(directory)
 
+    def sync_tree(self, path: str) -> None:
+        """Make every name below `path` durable."""
+        for name, is_directory in sorted(self.entries(path).items()):
+            if is_directory:
+                self.sync_tree(f"{path}/{name}")
+        with contextlib.suppress(*ABSENT):
+            self.sync_directory(path)
+
     def stage(self, pieces: Iterable[bytes], *, sync: bool = True) -> str:
         """Write a file where no reader looks, and return its path."""
         self.make_directories(STAGING)

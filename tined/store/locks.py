@@ -36,6 +36,7 @@ class Locks:
         self._host = re.sub(r"[^!-~]", "_", socket.gethostname()).encode()
         self._identity = b"%d %s " % (os.getpid(), self._host)
         self._guard = threading.Lock()
+        self._declared = False
         self.held: set[str] = set()
 
     def take_over(self) -> None:
@@ -44,13 +45,19 @@ class Locks:
         if previous:
             for path in (GC, "shallow.lock", *self._disk.walk("refs")):
                 stamp = self._disk.read_optional(path, 512) if path.endswith(".lock") else None
-                # A power cut keeps a new file's name and loses its content.
-                if stamp is not None and (not stamp or stamp.startswith(previous)):
+                # A power cut keeps a new file's name, and cuts its content short or zeroes it.
+                if stamp is not None and previous.startswith(stamp.rstrip(b"\0")[: len(previous)]):
                     self._disk.unlink(path)
+            # What it did last may be only in the page cache. A power cut must not bring back a
+            # lock whose owner we have forgotten, nor take away an object that we have seen.
+            for folder in ("objects", "packs", "refs"):
+                self._disk.sync_tree(folder)
+            self._disk.sync_directory("")
         self.declare()
 
     def declare(self) -> None:
         self._disk.publish([(_OWNER, [self._identity])])
+        self._declared = True
 
     def acquire(self, path: str) -> bool:
         with self._guard:
@@ -66,10 +73,13 @@ class Locks:
                     self._disk.unlink(path)
 
     def close(self) -> None:
-        for path in list(self.held):
+        for path in sorted(self.held):
             self.release(path)
         with contextlib.suppress(OSError):
-            self._disk.unlink(_OWNER)
+            if self._declared:
+                self._disk.sync_tree("refs")
+                self._disk.sync_directory("")
+                self._disk.unlink(_OWNER)
 
     def _create(self, path: str) -> bool:
         self._disk.make_directories(parent_of(path))

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 
 from tine_protocol import objects, wrapper
-from tine_protocol.errors import Damaged, KernelError
+from tine_protocol.errors import Damaged, KernelError, OutcomeUnknown
 from tined.store import loose, packs, removal
 from tined.store.disk import ABSENT, Disk, File
 from tined.store.packs import Pack
@@ -31,6 +31,7 @@ class ObjectStore:
         self._pin = pin
         self._pins: dict[str, File] = {}
         self._names: Collection[str] = ()
+        self._arriving: set[str] = set()
         self._scanning = threading.Lock()
         self._block = functools.lru_cache(blocks_cached)(lambda pack, n: pack.read_block(disk, n))
         self.refresh()
@@ -119,7 +120,7 @@ class ObjectStore:
     def _holds(self, oid: str) -> bool:
         key = packs.key_of(oid)
         return any(pack.find(key) for pack in self.packs.values()) or bool(
-            self.disk.stat(loose.path_of(oid))
+            self.disk.stat(loose.path_of(oid)) and oid not in self._arriving
         )
 
     def read(self, oid: str) -> bytes | None:
@@ -178,6 +179,23 @@ class ObjectStore:
                 self._names = ()
         elif envelopes:
             self.write_loose(envelopes, None)
+
+    def write_unjournalled(self, oid: str, raw: bytes, codec: str | None) -> None:
+        """Store an object that no journal backs. Until it is durable, nothing may link to it."""
+        if self.disk.stat(loose.path_of(oid)) is None:
+            self._arriving.add(oid)
+        try:
+            self.write_loose([(oid, raw)], codec)
+        except OSError as cause:
+            if oid not in self._arriving or self.disk.stat(loose.path_of(oid)) is None:
+                raise
+            self.disk.unlink(loose.path_of(oid))
+            raise OutcomeUnknown(
+                f"the disk failed ({cause}), so {oid} may or may not be stored; "
+                "check the disk, then send it again"
+            ) from cause
+        finally:
+            self._arriving.discard(oid)
 
     def write_loose(self, envelopes: Iterable[tuple[str, bytes]], codec: str | None) -> None:
         self.disk.publish(

@@ -252,6 +252,8 @@ def write(
     except Exception:
         disk.unlink(staged)
         raise
+    # Two renames may reach the disk in either order, and an index on its own is damage.
+    disk.sync_parents([data_path(index.pack)])
     disk.rename(waiting, index_path(index.pack))
     disk.sync_parents([index_path(index.pack)])
     return pack
@@ -287,7 +289,9 @@ def delete(disk: Disk, name: str) -> None:
 def finish_publishing(disk: Disk) -> None:
     """Complete the packs that a crash left half published, and clear the staging area."""
     for staged in disk.entries(STAGING):
-        match = FILE_NAME.fullmatch(staged)
+        if match := FILE_NAME.fullmatch(staged):
+            # Whether the .tpk is there must be durable before its index follows suit.
+            disk.sync_directory("packs")
         if match and disk.stat(data_path(match[1])):
             disk.rename(f"{STAGING}/{staged}", index_path(match[1]))
             disk.sync_directory("packs")
