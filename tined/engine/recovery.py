@@ -5,14 +5,18 @@
 | nothing                         | a new epoch                                              |
 | a bad last frame                | a torn write, never acknowledged: go on without it       |
 | a bad frame before a good one   | damage: the state before it, plus every intact object    |
+| an invalid name, id or envelope | damage: the state without it                             |
 """
 
 import secrets
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
+from tine_protocol import objects, refnames
+from tine_protocol.errors import Damaged
 from tined.engine.state import Backlog, Carry, State, apply
 from tined.journal import segments
 from tined.journal.records import Record
@@ -44,7 +48,36 @@ def recover(disk: Disk) -> Recovered:
                 backlog.add(record.envelopes)
     except (ValueError, KeyError, RecursionError) as cause:
         reading.damage = reading.damage or f"a record cannot be applied ({cause!r})"
+    for fault in _drop_invalid(state, backlog):
+        reading.damage = reading.damage or f"it holds an invalid {fault}"
     return Recovered(state, backlog, reading)
+
+
+def _drop_invalid(state: State, backlog: Backlog) -> Iterator[str]:
+    """A CRC shows only that a frame is as somebody wrote it. A checkpoint makes paths of these
+    names and ids, and nothing verifies these envelopes again."""
+    if not (state.epoch.isascii() and state.epoch.isalnum()):
+        state.epoch = secrets.token_hex(8)
+        yield "epoch"
+    for oid, raw in list(backlog.envelopes.items()):
+        try:
+            objects.verify(oid, raw)
+        except Damaged:
+            backlog.size -= len(backlog.envelopes.pop(oid))
+            yield f"copy of {oid!r:.100}"
+    for name, moves in list(state.moves.items()):
+        targets = [move.row.new for move in moves if move.row.new is not None]
+        if not (moves and refnames.is_valid(name) and all(map(objects.is_id, targets))):
+            del state.moves[name]
+            yield f"move of {name!r:.100}"
+    for name, run in list(state.runs.items()):
+        if not (refnames.is_valid(name) and all(map(objects.is_id, (run.base, *run.tail)))):
+            del state.runs[name]
+            yield f"run on {name!r:.100}"
+    for oid, recipe in list(backlog.recipes.items()):
+        if not objects.is_id(recipe.base):
+            del backlog.recipes[oid]
+            yield f"snapshot {oid!r:.100}"
 
 
 def _read_steadily(disk: Disk) -> segments.Reading:
