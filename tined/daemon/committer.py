@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import anyio
 
-from tine_protocol.errors import TineError
+from tine_protocol.errors import StorageError, TineError
 from tined.engine.commit import Batch, Log
 from tined.journal.segments import JournalDetached, outcome_unknown
 
@@ -32,9 +32,19 @@ class Committer:
         self.failure: TineError | None = None
         threading.Thread(target=self._work, name="commit", daemon=True).start()
 
-    def when_durable(self, waiter: Waiter) -> None:
-        """Call back, in order of asking, once every record so far is durable or has failed."""
-        if self.failure:
+    def when_durable(self, waiter: Waiter, *, waited: bool = False) -> None:
+        """Call back, in order of asking, once every record so far is durable or has failed.
+
+        A full disk undoes one batch cleanly. A request that has `waited` may have records in an
+        earlier one, so it must not be told that nothing was written.
+        """
+        if waited:
+            self.when_durable(
+                lambda fault: waiter(
+                    outcome_unknown(fault) if isinstance(fault, StorageError) else fault
+                )
+            )
+        elif self.failure:
             waiter(self.failure)
         elif self._log.dirty or self._next or self._rebase:
             self._next.append(waiter)

@@ -120,12 +120,13 @@ class Connection(asyncio.Protocol):
             if session:
                 session.repository.requests_running -= 1
         self._waiting = False
-        self._answer(call_id, result)
+        self._answer(call_id, result, waited=True)
         self._pump()
 
-    def _answer(self, call_id: int, result: Any) -> None:
+    def _answer(self, call_id: int, result: Any, *, waited: bool = False) -> None:
         if self._session:
-            self._session.repository.committer.when_durable(partial(self._release, call_id, result))
+            release = partial(self._release, call_id, result)
+            self._session.repository.committer.when_durable(release, waited=waited)
         else:
             self._release(call_id, result, None)
 

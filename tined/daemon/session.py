@@ -1,12 +1,13 @@
 """One client's requests. A handler returns its result, or a coroutine if it has to wait."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from anyio import to_thread
 
 from tine_protocol import framing, messages, objects, refnames
-from tine_protocol.errors import ProtocolError, Unavailable
+from tine_protocol.errors import ProtocolError, TineError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
 from tined.engine import snapshots
@@ -126,7 +127,7 @@ class Session:
         if request.type == "blob" and len(raw) > JOURNALLED_BYTES_MAX:
             async with repository.storing:
                 await to_thread.run_sync(
-                    engine.store.write_loose, [(oid, raw)], engine.config.codec
+                    engine.store.write_unjournalled, oid, raw, engine.config.codec
                 )
                 repository.layout_changes += 1
                 return self._stored(oid, [])
@@ -147,8 +148,10 @@ class Session:
             lambda rebuilt: engine.update_ref(self.caller.name, request, rebuilt),
         )
         if new is None:
-            # Until its file is gone, the name cannot be used as a folder.
-            await self.repository.sync(self.caller.process.client)
+            # Until its file is gone, the name cannot be used as a folder. If that takes longer,
+            # the ref is deleted all the same, and an error would say that it is not.
+            with contextlib.suppress(TineError):
+                await self.repository.sync(self.caller.process.client)
 
     async def _fsck(self, request: messages.Fsck) -> messages.FsckReport:
         await self._served.catch_up()
