@@ -153,7 +153,8 @@ class Packing:
         merge = jobs.Merge(holders, report.codec or "zlib", engine.log.state.epoch, doomed)
         merged = await self._crew.foreground.run(engine.disk, merge, repack.Merged)
         async with self._repository.storing, self._repository.checkpointing:
-            # An object written again may sit in a file of the same name as before.
+            # An object written again may sit in a file of the same name as before. A pack
+            # that still holds garbage is no such file, and kept, it would link to nothing.
             revived = [packs.key_of(oid) for oid in doomed - guard.condemned]
             held = engine.store.packs
             merged.spent.loose = [oid for oid in found.sources.loose if oid in guard.condemned]
@@ -161,6 +162,7 @@ class Packing:
                 name
                 for name in merged.spent.packs
                 if not (name in held and any(map(held[name].find, revived)))
+                or not guard.condemned.isdisjoint(held[name].ids())
             ]
             await to_thread.run_sync(repack.prune, engine.store, merged)
         report.skipped += merged.skipped
