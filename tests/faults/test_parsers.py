@@ -1,0 +1,272 @@
+"""Valid input, mutated, into each parser. It parses or raises a TineError, and where a format has
+a checksum, what parses is what was written.
+
+Where a checksum or compression would stop a mutation at the door, the mutation is also made
+underneath and the input sealed again.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import random
+import zlib
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.faults.disk import MemoryDisk
+from tests.faults.host import Machine
+from tests.support import event
+from tests.support.engine import Driver
+from tine_protocol import canonical, framing, links, messages, objects, tinepack, wrapper
+from tine_protocol.errors import TineError
+from tined.engine.engine import Engine
+from tined.journal import frames, segments
+from tined.store import packs
+from tined.store.objectstore import ObjectStore
+from tined.upkeep import fsck
+
+fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)))
+TOKENS = [
+    *(b"\0", b"\xff" * 9, b"\x7f\xff\xff\xff", b"\xed\xa0\x80", b"\x91" * 2000, b"[" * 2000),
+    *(b"null", b"-1", b"1e999", b"9" * 5000, b'"\\ud800"', b"{}", b"\xc1", b"\xd4\xff\x00"),
+]
+VALUES = [None, True, 0, -1, 1.5, 2**31, 2**32, 2**63 - 1, "", "x", "\0", "../x", [], [[]], {}]
+VALUES += [{"a": {}}, *(f"{name}:sha256:{'0' * 64}" for name in ("blob", "event", "run"))]
+# Seeds spread evenly over the input, where drawn offsets would crowd at its start.
+dice = st.integers(0, 2**32).map(random.Random)
+
+
+def mutated(data, dice):
+    data = bytearray(data)
+    for _ in range(dice.choice([1, 1, 1, 2, 4])):
+        at, other = dice.randrange(len(data) + 1), dice.randrange(len(data) + 1)
+        size = dice.choice([1, 1, 4, 30])
+        match dice.randrange(7):
+            case 0 | 1 if at < len(data):
+                data[at] ^= 1 << dice.randrange(8)
+            case 2:
+                data[at : at + size] = dice.randbytes(size)
+            case 3:
+                data[at : at + dice.choice([0, size])] = dice.choice(TOKENS)
+            case 4:
+                data[at:at] = data[other : other + size]
+            case 5:
+                del data[at : at + size]
+            case _:
+                del data[at:]
+    return bytes(data)
+
+
+def reshaped(value, dice):
+    """Well-formed still, with one part replaced, repeated or dropped. Changes `value`."""
+    containers, places = [root := [value]], []
+    for container in containers:
+        for key in container if isinstance(container, dict) else range(len(container)):
+            places.append((container, key))
+            if isinstance(container[key], dict | list):
+                containers.append(container[key])
+    container, key = dice.choice(places)
+    how = dice.random()
+    if how < 0.2 and container is not root:
+        del container[key]
+    elif how < 0.4:
+        source, name = dice.choice(places)
+        container[key] = msgspec.msgpack.decode(msgspec.msgpack.encode(source[name]))
+    else:
+        container[key] = dice.choice(VALUES)
+    return root[0]
+
+
+def mutated_json(text, dice):
+    if dice.random() < 0.4:
+        return mutated(text, dice)
+    return msgspec.json.encode(reshaped(json.loads(text), dice), order="sorted")
+
+
+def mutated_msgpack(data, dice):
+    if dice.random() < 0.4:
+        return mutated(data, dice)
+    return msgspec.msgpack.encode(reshaped(msgspec.msgpack.decode(data), dice))
+
+
+def refusable():
+    return contextlib.suppress(TineError)
+
+
+def record_and_crash():
+    """A disk whose journal has many kinds of record, and each object that was written."""
+    driver = Driver(disk := MemoryDisk(random.Random(0)))
+    handle = driver.start("heads/main")
+    driver.append(handle, event(0, usage={"input": 3}, cost=0.5))
+    driver.checkpoint()
+    driver.append(handle, event(1))
+    driver.update_ref("tags/live", driver.read_ref("heads/main"))
+    driver.append(handle, event(2))
+    run_id = driver.finish(handle)
+    driver.append(driver.start("heads/open"), event(3))
+    for kind in ("annotation", "attestation"):
+        oid, raw = objects.seal(kind, canonical.dumps({"target_id": run_id, "evidence_ids": []}))
+        driver.decide(lambda oid=oid, raw=raw: driver.engine.put("test", oid, [(oid, raw)]))
+    driver.put(b"last")
+    contents = driver.engine.contents
+    return disk, {oid: contents.read(oid) for oid in contents.ids("")}
+
+
+@pytest.fixture(scope="module")
+def crashed():
+    with Machine(random.Random(0)).installed():
+        return record_and_crash()
+
+
+HANDLE = messages.Handle("heads/main", "identity", "", "writer")
+REQUESTS = [
+    messages.Hello([1], b"/path", "client", messages.Create("zstd")),
+    messages.Put("blob", b"body"),
+    messages.UpdateRef("tags/t", "new", "request", "old", first_sent_ns=1),
+    messages.Append(HANDLE, [messages.Draft(b"{}", "parent", ("cause",))], [b"blob"]),
+    messages.ReadFeed(messages.Cursor("epoch", 1), wait_seconds=1.5),
+    messages.Gc(prune=True, grace_seconds=1),
+]
+
+
+@fuzz
+@given(dice)
+def test_wire_frames(dice):
+    body = mutated_msgpack(framing.frame((1, dice.choice(REQUESTS)))[4:], dice)
+    stream = framing.LENGTH.pack(len(body)) + body + framing.frame((2, REQUESTS[0]))
+    stream = mutated(stream, dice) if dice.random() < 0.3 else stream
+    buffer, taken, step = bytearray(), b"", dice.choice([1, 7, len(stream) + 1])
+    with refusable():
+        for start in range(0, len(stream), step):
+            buffer += stream[start : start + step]
+            while (body := framing.take_frame(buffer)) is not None:
+                taken += framing.LENGTH.pack(len(body)) + body
+                request = framing.decode_request(framing.decode_call(body))
+                again = framing.decode_call(framing.frame((1, request))[4:])
+                assert framing.decode_request(again) == request
+        assert taken + buffer == stream
+
+
+@fuzz
+@given(dice)
+def test_envelopes(crashed, dice):
+    oid, raw = dice.choice(sorted(crashed[1].items()))
+    with refusable():
+        assert objects.verify(oid, mutated(raw, dice)) == raw
+    kind, _, body = objects.split(raw)
+    if kind == "blob" or dice.random() < 0.2:
+        changed = mutated(raw, dice)
+    else:
+        changed = objects.header(kind) + mutated_json(bytes(body), dice)
+    with refusable():
+        envelope = objects.Envelope.decode(changed)
+        assert envelope.encode() == changed
+        fields, linked = links.parse(changed)
+        assert all(map(objects.is_id, linked))
+        assert envelope.object_type == "blob" or canonical.dumps(fields) == envelope.body
+        known = {oid: links.parse(raw)[0] for oid, raw in crashed[1].items()}
+        links.check_relations(envelope.object_type, fields, known.get)
+
+
+@fuzz
+@given(dice, st.sampled_from(sorted(wrapper.CODECS)))
+def test_wrappers(crashed, dice, codec):
+    oid, raw = dice.choice(sorted(crashed[1].items()))
+    wrapped = wrapper.MAGIC + mutated(wrapper.wrap(raw, codec)[len(wrapper.MAGIC) :], dice)
+    with refusable():
+        plain = wrapper.unwrap(wrapped, 2 * len(raw))
+        assert len(plain) <= 2 * len(raw)
+        # The format gives a wrapper no checksum. The id of what it holds is one.
+        assert objects.verify(oid, plain) == raw
+
+
+def holds_only(disk, written):
+    """Open, read and check everything, as a daemon would."""
+    engine = Engine(disk, owner=True)
+    for oid, raw in written.items():
+        with refusable():
+            assert engine.contents.read(oid) == raw
+    for ref in ("heads/main", "heads/open", "tags/live"):
+        with refusable():
+            engine.runs.current(ref)
+    fsck.check(engine, deep=True)
+    if not engine.log.refusal:
+        Driver(disk).checkpoint()
+        assert not any(".." in names for names in disk.directories.values())
+
+
+def journal_of(crashed):
+    disk = crashed[0].after("kill", None)
+    (name,) = segments.names(disk)
+    path = f"{segments.DIRECTORY}/{name}"
+    data = disk.read(path)
+    found = list(frames.scan(data, path))
+    return disk, path, data[: found[-1].end], found
+
+
+@fuzz
+@given(dice)
+def test_journal_files(crashed, dice):
+    disk, path, data, found = journal_of(crashed)
+    disk.publish([(path, [mutated(data, dice)])])
+    with refusable():
+        reading = segments.read(disk)
+        replayed = [payload for segment in reading.segments for payload in segment]
+        assert replayed == [frame.payload for frame in found][: len(replayed)]
+        assert reading.damage or not reading.salvage
+        holds_only(disk, crashed[1])
+
+
+@fuzz
+@given(dice)
+def test_journal_records_under_a_valid_checksum(crashed, dice):
+    disk, path, data, found = journal_of(crashed)
+    victim, data = dice.choice(found), data[: frames.HEADER_BYTES]
+    for frame in found:
+        payload = mutated_msgpack(frame.payload, dice) if frame is victim else frame.payload
+        data += frames.encode(data[: frames.HEADER_BYTES], len(data), frame.number, payload)
+    disk.publish([(path, [data])])
+    with refusable():
+        holds_only(disk, crashed[1])
+
+
+@fuzz
+@given(dice, st.sampled_from(sorted(wrapper.CODECS)))
+def test_local_packs_and_their_indexes(crashed, dice, codec):
+    disk, written = MemoryDisk(dice), crashed[1]
+    Driver(disk)
+    name = packs.write(disk, written.items(), codec, packs.Origin("epoch")).name
+    path = dice.choice([packs.data_path(name), *[packs.index_path(name)] * 3])
+    before = disk.read(path)
+    if path.endswith(".tidx") and dice.random() < 0.8:
+        after = wrapper.wrap(mutated_json(wrapper.unwrap(before), dice), codec)
+    else:
+        after = mutated(before, dice)
+    disk.publish([(path, [after])])
+    store, readable = ObjectStore(disk), 0
+    assert all(map(objects.is_id, store.ids()))
+    for oid, raw in written.items():
+        with refusable():
+            found = store.read(oid)
+            assert found in (raw, None)
+            readable += found == raw
+    errors = fsck.check(Engine(disk, owner=False), deep=True).errors
+    assert errors or readable == len(written)
+
+
+@fuzz
+@given(dice)
+def test_transfer_packs(crashed, dice):
+    written = dict(dice.sample(sorted(crashed[1].items()), 5))
+    data = tinepack.encode(written)
+    with refusable():
+        changed = tinepack.MAGIC + mutated(data[len(tinepack.MAGIC) :], dice)
+        assert tinepack.decode(changed).envelopes == written
+    manifest = mutated_json(zlib.decompress(data[len(tinepack.MAGIC) + 32 :]), dice)
+    with refusable():
+        sealed = tinepack.MAGIC + hashlib.sha256(manifest).digest() + zlib.compress(manifest)
+        assert tinepack.decode(sealed).envelopes.items() <= written.items()
