@@ -197,3 +197,19 @@ def test_a_read_only_mount_is_readable_with_its_journal(daemon, repo, monkeypatc
     assert snapshot(repo.path) == before
     monkeypatch.setenv("TINED_SOCKET", daemon.socket)
     daemon.start()
+
+
+def test_a_user_without_write_access_reads_a_copy(repo, monkeypatch):
+    if os.geteuid():
+        absent("dropping privileges needs root")
+    recorded(repo, "a")
+    repo.sync()
+    shutil.copytree(repo.path, store := repo.worktree.parent / "copy/.tine")
+    subprocess.run(["chmod", "-R", "a-w", store], check=True)
+    # Root without its privileges, which is held to file modes like any other user.
+    with Daemon(prefix=["setpriv", "--bounding-set=-all", "--inh-caps=-all"]) as reader:
+        monkeypatch.setenv("TINED_SOCKET", reader.socket)
+        with Repo.open(store) as copy:
+            assert len(copy.log("heads/a")) == 3 and copy.fsck().ok
+            with pytest.raises(ReadOnly, match="read-only"):
+                Recorder.start(copy, capture=False)

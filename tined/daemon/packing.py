@@ -23,7 +23,6 @@ PACKS_URGENT = 20
 """From here merging no longer waits for idle processors."""
 QUIET_SECONDS = 10.0
 RETENTION_SECONDS = 3600.0
-_PRUNE_ATTEMPTS = 4
 
 
 class Packing:
@@ -132,35 +131,33 @@ class Packing:
         report.expired_refs = sorted(expired)
         if not request.dry_run:
             await self._delete_refs(expired, caller, "retention")
-        for _ in range(_PRUNE_ATTEMPTS):
-            guard.watch()
-            engine.runs.unload_idle()
-            await self._repository.sync()
-            ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
-            job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
-            found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)
-            if request.dry_run or guard.condemn(found.oids):
-                break
-        else:
-            raise RefBusy("writers keep linking to unreferenced objects; prune again later")
-        doomed = set(found.oids) if request.dry_run else set(guard.condemned)
+        guard.watch()
+        engine.runs.unload_idle()
+        await self._repository.sync()
+        ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
+        job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
+        found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)
+        doomed = set(found.oids)
+        while not request.dry_run and (revived := guard.condemn(doomed)):
+            await to_thread.run_sync(garbage.spare, engine.contents, found, doomed, revived)
         report.pruned = len(doomed)
         report.pruned_runs = sorted(oid for oid in doomed if oid.startswith("run:"))
         if request.dry_run or not doomed:
             return
-        await self._delete_refs(found.annotation_refs, caller, "prune", strict=True)
+        notes = {name: oid for name, oid in found.annotation_refs.items() if oid in doomed}
+        await self._delete_refs(notes, caller, "prune", strict=True)
         holders = repack.Sources(found.sources.packs)
         merge = jobs.Merge(holders, report.codec or "zlib", engine.log.state.epoch, doomed)
         merged = await self._crew.foreground.run(engine.disk, merge, repack.Merged)
         async with self._repository.storing, self._repository.checkpointing:
             # An object written again may sit in a file of the same name as before.
-            revived = [packs.key_of(oid) for oid in doomed - guard.condemned]
+            rewritten = [packs.key_of(oid) for oid in doomed - guard.condemned]
             held = engine.store.packs
             merged.spent.loose = [oid for oid in found.sources.loose if oid in guard.condemned]
             merged.spent.packs = [
                 name
                 for name in merged.spent.packs
-                if not (name in held and any(map(held[name].find, revived)))
+                if not (name in held and any(map(held[name].find, rewritten)))
             ]
             await to_thread.run_sync(repack.discard, engine.store, merged)
         report.skipped += merged.skipped

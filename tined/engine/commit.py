@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from tine_protocol.errors import NoRepository, StorageError, TineError
+from tine_protocol.errors import StorageError, TineError, Unavailable
 from tine_protocol.layout import CONFIG
 from tined.engine.guard import PruneGuard
 from tined.engine.recovery import Recovered
@@ -113,10 +113,11 @@ class Log:
                 if isinstance(step, bytes):
                     self.journal.append(step)
                 elif step.base and self._disk.stat(CONFIG) is None:
-                    raise NoRepository("the repository was deleted; restore it or run `tine init`")
+                    # The client asks again, and finds either its replacement or nothing.
+                    raise Unavailable("the repository was deleted")
                 else:
                     step.name = self.journal.start(step.carry, base=step.base)
-            except (JournalDetached, NoRepository):
+            except (JournalDetached, Unavailable):
                 raise
             except OSError as cause:
                 if isinstance(cause, TineError) and index == 0:

@@ -2,6 +2,7 @@
 
 Safe from any thread. Things move from open runs to the backlog and from there to disk, and each
 is put in its new place before it leaves the old one, so looking in that order misses nothing.
+Recipes are the costliest to search, so they come last, followed by a second look at the rest.
 """
 
 from collections.abc import Iterable, Sequence
@@ -33,7 +34,11 @@ class Contents:
         self._recipes = Ledger(store.disk, f"{PRIVATE}/snapshots")
 
     def find(self, oid: str) -> bytes | None:
-        return self._backlog.envelopes.get(oid) or self.store.read(oid) or self._rebuild(oid)
+        raw = self._stored(oid) or self._rebuild(oid)
+        return self._stored(oid) if raw is None and oid.startswith("run:") else raw
+
+    def _stored(self, oid: str) -> bytes | None:
+        return self._backlog.envelopes.get(oid) or self.store.read(oid)
 
     def read(self, oid: str) -> bytes:
         if (raw := self.find(oid)) is None:
@@ -61,6 +66,8 @@ class Contents:
 
     def has(self, oids: list[str]) -> list[bool]:
         absent = {oid for oid in self.missing(oids) if self._recipe(oid) is None}
+        runs = {oid for oid in absent if oid.startswith("run:")}
+        absent -= runs.difference(self.missing(runs))
         return [oid not in absent for oid in oids]
 
     def ids(self, prefix: str) -> list[str]:
@@ -76,7 +83,7 @@ class Contents:
             for oid in absent:
                 if raw := self._rebuild(oid):
                     rebuilt.append((oid, raw))
-                elif oid not in boundary:
+                elif oid not in boundary and self.missing([oid]):
                     raise KernelError(f"missing linked object: {oid}; store it first")
         return rebuilt
 

@@ -28,15 +28,13 @@ class PruneGuard:
         self._used = set()
         self.generation += 1
 
-    def condemn(self, garbage: Iterable[str]) -> bool:
-        """False if the search is outdated: something that links to others came back into use."""
-        used, self._used = self._used or set(), None
-        doomed = set(garbage)
-        if any(not oid.startswith("blob:") for oid in doomed & used):
-            return False
-        self.condemned = doomed - used
+    def condemn(self, doomed: set[str]) -> set[str]:
+        """Succeeds unless some are back in use. Spare those, with all they reach, and ask again."""
+        if revived := doomed & (self._used or set()):
+            return revived
+        self._used, self.condemned = None, set(doomed)
         self.generation += 1
-        return True
+        return set()
 
     def release(self) -> None:
         self._used, self.condemned = None, set()

@@ -2,12 +2,13 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from tine_protocol import links, objects
 from tine_protocol.errors import Damaged, NotFound, TineError
+from tined.engine.contents import Contents
 from tined.engine.engine import Engine
 from tined.store import loose, refs, shallow
 from tined.store.disk import Disk
@@ -20,6 +21,8 @@ class Garbage(Struct):
     sources: repack.Sources
     """The files that hold them."""
     annotation_refs: dict[str, str]
+    attached: dict[str, list[str]]
+    """The attestations and annotations of those among them that have any."""
 
 
 def find(disk: Disk, since: float, ignored_refs: Collection[str] = ()) -> Garbage:
@@ -48,7 +51,22 @@ def find(disk: Disk, since: float, ignored_refs: Collection[str] = ()) -> Garbag
     doomed = stored - kept
     holders = [name for name, pack in listed.packs.items() if not doomed.isdisjoint(pack.ids())]
     sources = repack.Sources(holders, [oid for oid in unpacked if oid in doomed])
-    return Garbage(sorted(doomed), sources, {n: oid for n, oid in notes.items() if oid in doomed})
+    return Garbage(
+        sorted(doomed),
+        sources,
+        {name: oid for name, oid in notes.items() if oid in doomed},
+        {target: oids for target, oids in attached.items() if target in doomed},
+    )
+
+
+def spare(contents: Contents, found: Garbage, doomed: set[str], revived: Iterable[str]) -> None:
+    """Take what writers have come to use, and all that it reaches, out of `doomed`."""
+    stack = list(revived)
+    while stack:
+        if (oid := stack.pop()) in doomed:
+            doomed.remove(oid)
+            stack += found.attached.get(oid, ())
+            stack += () if oid.startswith("blob:") else links.parse(contents.read(oid))[1]
 
 
 def _mark(
