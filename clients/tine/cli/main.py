@@ -24,6 +24,9 @@ VERBS = {
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
+    "Portable files": {
+        "keygen": ("keys", "make a signing key"),
+    },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
         "fsck": ("health", "verify every object, ref and pack"),

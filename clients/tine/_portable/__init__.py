@@ -1,0 +1,1 @@
+"""Portable `*.tine` files: one run each, with no daemon."""
