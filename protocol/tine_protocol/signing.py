@@ -135,7 +135,7 @@ def pinned(verdict: Verdict, block: Any, pins: Collection[str] | None) -> Verdic
         return verdict
     if (found := fingerprint(block)) in pins:
         return dataclasses.replace(verdict, state="verified", reason="ok (pinned key)")
-    reason = f"signing key {found} is not pinned"
+    reason = f"{found} is not a pinned key"
     return dataclasses.replace(verdict, ok=False, state="mismatch", reason=reason)
 
 

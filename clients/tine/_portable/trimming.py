@@ -49,7 +49,7 @@ def trim_pricing(pricing: Any, kept: Container[str]) -> Any:
             if isinstance(item, dict) and _catalog_of(item) in used
         ]
     first = calls[0] if calls else {}
-    source = next((item for item in catalogs if _catalog_of(item) == _catalog_of(first)), {})
+    source: dict[str, Any] = next((c for c in catalogs if _catalog_of(c) == _catalog_of(first)), {})
     headline = {name: first.get(name) for name in _CATALOG}
     headline["catalog_provenance"] = source.get("catalog_provenance")
     return without(trimmed, *headline) | {name: item for name, item in headline.items() if item}
