@@ -1,5 +1,7 @@
 """Record and read agent runs through the tined daemon. The names here are the public SDK."""
 
+from tine._history.feed import Change
+from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
 from tine._repo import FsckResult, Repo
@@ -14,6 +16,7 @@ from tine_protocol.errors import (
     NoRepository,
     NotFound,
     OutcomeUnknown,
+    PromotionRefused,
     ReadOnly,
     RefBusy,
     RefConflict,
@@ -27,17 +30,20 @@ from tine_protocol.errors import (
 from tine_protocol.objects import Envelope
 
 __all__ = [
+    "Change",
     "CursorExpired",
     "Damaged",
     "Denied",
     "Envelope",
     "FsckResult",
+    "IncompleteWarning",
     "KernelError",
     "LimitExceeded",
     "LogEntry",
     "NoRepository",
     "NotFound",
     "OutcomeUnknown",
+    "PromotionRefused",
     "ReadOnly",
     "Recorder",
     "RefBusy",

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from tine._history import reader
+from tine._history import attestations, reader
 from tine._recording import content, drafts, opening
 from tine._recording.lane import Lane, batches
 from tine._recording.outbox import Outbox
@@ -161,6 +161,36 @@ class Recorder:
             self._lane.join(self.ref, self._fixed_id)
         self._fixed_id, self._status = self._lane.finish(status), status
         return self._fixed_id
+
+    def fork(
+        self,
+        from_event: str,
+        *,
+        ref: str,
+        model: str | None = None,
+        prompt: str | None = None,
+        policy: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Fork the run at one of its events, and return a recorder on the fork."""
+        overrides = {"model": model, "prompt": prompt, "policy": policy}
+        self.repo.fork(self.run_id, from_event, overrides=overrides, ref=ref)
+        return self.resume(self.repo, ref)
+
+    def evaluate(
+        self,
+        scores: Mapping[str, float],
+        *,
+        evaluator: str,
+        evidence_ids: Iterable[str] | None = None,
+    ) -> str:
+        claim = attestations.evaluation(dict(scores))
+        return self.repo.attest(self.run_id, claim, signer=evaluator, evidence_ids=evidence_ids)
+
+    def approve(self, *, approver: str, note: str = "") -> str:
+        return self.repo.attest(self.run_id, attestations.approval(note), signer=approver)
+
+    def promote(self, name: str, *, expected_old: str | None = None) -> None:
+        self.repo.promote(self.run_id, name, expected_old=expected_old)
 
     def __enter__(self) -> Self:
         return self

@@ -1,23 +1,31 @@
 """`Repo`: opentine's repository interface, served by the daemon."""
 
 import os
+import warnings
 import weakref
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
 
 from tine._client import discovery
 from tine._client.session import Session
-from tine._history import inspection, reader, walks
+from tine._history import annotations, attestations, inspection, reader, search, walks
+from tine._history.annotations import Annotations
+from tine._history.feed import Watch
+from tine._history.search import SearchResult
 from tine._history.walks import LogEntry
 from tine._recording import content
 from tine._recording.values import whole_text
-from tine_protocol import messages, objects, refnames
+from tine_protocol import messages, objects, queries, refnames, signing
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
 from tine_protocol.objects import Envelope
+
+if TYPE_CHECKING:
+    from tine._history.comparison import SemanticDiff
 
 
 @dataclass(frozen=True)
@@ -154,6 +162,115 @@ class Repo:
     def log(self, ref: str = refnames.MAIN, *, limit: int | None = None) -> list[LogEntry]:
         """A run's events, breadth-first from its tips."""
         return walks.log(self._session, ref, limit).entries
+
+    def context_slice(self, event_id: str, *, depth: int = 8) -> list[LogEntry]:
+        """The events within `depth` parent or causal links of one, which comes last."""
+        return walks.context(self._session, event_id, depth).entries
+
+    def search(
+        self,
+        query: str = "",
+        *,
+        successful_only: bool = True,
+        min_score: float | None = None,
+        model: str | None = None,
+        limit: int = 20,
+        signed_only: bool = False,
+    ) -> list[SearchResult]:
+        """The runs whose inputs or outputs contain `query`, best score first."""
+        filters = bool(successful_only), min_score, model, limit, bool(signed_only)
+        return search.search(self._session, queries.Search(query, *filters))
+
+    def watch(self, since: str | None = None) -> Watch:
+        """The changes from now on, after a change's `cursor`, or from `"start"`."""
+        return Watch(self._session, since)
+
+    def diff(self, left: str, right: str) -> "SemanticDiff":
+        from tine._history import views
+
+        return views.diff(self._session, left, right)
+
+    def fork(
+        self,
+        run: str,
+        from_event: str,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        ref: str | None = None,
+    ) -> str:
+        """Store the part of a run that `from_event` rests on as a new run, and return its id."""
+        from tine._history import forks
+
+        name = None if ref is None else refnames.normalise(ref)
+        run_id = forks.fork(self._session, run, from_event, overrides)
+        if name:
+            self.update_ref(name, run_id)
+        return run_id
+
+    def attest(
+        self,
+        target_id: str,
+        claim: Mapping[str, Any],
+        *,
+        signer: str,
+        signature: Mapping[str, Any] | None = None,
+        evidence_ids: Iterable[str] | None = None,
+        key: Any = None,
+        algorithm: str = signing.HMAC,
+        key_id: str | None = None,
+        signed_at: str | None = None,
+    ) -> str:
+        """Store a claim about one snapshot of a run, signed if a `key` is given."""
+        return attestations.attest(
+            self._session,
+            target_id,
+            claim,
+            signer=signer,
+            signature=signature,
+            evidence_ids=evidence_ids,
+            key=key,
+            algorithm=algorithm,
+            key_id=key_id,
+            signed_at=signed_at,
+        )
+
+    def verify_attestation(
+        self,
+        oid: str,
+        *,
+        hmac_key: bytes | None = None,
+        public_key: Any = None,
+        trust_embedded: bool = False,
+    ) -> signing.Verdict:
+        if objects.type_of(oid) != "attestation":
+            raise KernelError(f"{oid} is not an attestation id")
+        fields = reader.fields(self._session, oid)
+        return signing.verify_attestation(
+            fields, hmac_key=hmac_key, public_key=public_key, trust_embedded=trust_embedded
+        )
+
+    def attestations_for(self, run_id: str) -> tuple[str, ...]:
+        return tuple(attestations.attached(self._session, run_id).attestations)
+
+    def promote(self, run_id: str, name: str, *, expected_old: str | None = None) -> None:
+        """Move `promotions/NAME` from `expected_old` to a run, if it passes the gate."""
+        self.update_ref(f"promotions/{name}", run_id, expected_old)
+        if (status := reader.fields(self._session, run_id).get("status", "running")) != "completed":
+            warnings.warn(f"the promoted run is {status}, not completed", stacklevel=2)
+
+    def annotate(
+        self,
+        run: str,
+        *,
+        tags: Iterable[str] = (),
+        untag: Iterable[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Annotations:
+        """Add and remove tags, and set metadata or with None remove it. Old versions are kept."""
+        return annotations.annotate(self._session, run, tags, untag, metadata or {})
+
+    def annotations(self, run: str) -> Annotations:
+        return annotations.read(self._session, run)
 
     def fsck(self, *, deep: bool = True) -> FsckResult:
         report = self._session.call(messages.Fsck(deep), messages.FsckReport)

@@ -12,9 +12,9 @@ from typing import Any, Self, TypeVar, cast
 
 from tine._recording import threads
 from tine._trace import TraceEvent, check_kind
+from tine_protocol.links import ERROR
 
 F = TypeVar("F", bound=Callable[..., Any])
-ERROR = "tined.error"
 PHASE = "tined.phase"
 
 _enclosing: contextvars.ContextVar["Step | None"] = contextvars.ContextVar("step", default=None)

@@ -2,12 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import tine
 from tine import TraceEvent
+from tine._history.feed import WAIT_SECONDS
 from tine._recording import threads
 
 __all__ = ["Recorder", "Repo", "TraceEvent"]
@@ -56,6 +57,13 @@ class Repo:
     async def __aexit__(self, *_: object) -> None:
         await threads.run_shielded(self._blocking.close)
 
+    async def watch(self, since: str | None = None) -> AsyncIterator[tine.Change]:
+        """For `async for`. Without `since`, the changes start with the first iteration."""
+        changes = await threads.run(self._blocking.watch, since)
+        while True:
+            if change := await threads.run(changes.poll, WAIT_SECONDS):
+                yield change
+
     close = _awaited(tine.Repo.close)
     sync = _awaited(tine.Repo.sync)
     put = _awaited(tine.Repo.put)
@@ -70,6 +78,16 @@ class Repo:
     update_ref = _awaited(tine.Repo.update_ref)
     delete_ref = _awaited(tine.Repo.delete_ref)
     log = _awaited(tine.Repo.log)
+    context_slice = _awaited(tine.Repo.context_slice)
+    search = _awaited(tine.Repo.search)
+    diff = _awaited(tine.Repo.diff)
+    fork = _awaited(tine.Repo.fork)
+    attest = _awaited(tine.Repo.attest)
+    verify_attestation = _awaited(tine.Repo.verify_attestation)
+    attestations_for = _awaited(tine.Repo.attestations_for)
+    promote = _awaited(tine.Repo.promote)
+    annotate = _awaited(tine.Repo.annotate)
+    annotations = _awaited(tine.Repo.annotations)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 
@@ -108,6 +126,13 @@ class Recorder:
     async def payload(self) -> dict[str, Any]:
         return await threads.run(lambda: self._blocking.payload)
 
+    async def fork(self, from_event: str, *, ref: str, **overrides: Any) -> Self:
+        fork = functools.partial(self._blocking.fork, from_event, ref=ref, **overrides)
+        return type(self)(self.repo, await threads.run(fork))
+
+    evaluate = _awaited(tine.Recorder.evaluate)
+    approve = _awaited(tine.Recorder.approve)
+    promote = _awaited(tine.Recorder.promote)
     append = _awaited(tine.Recorder.append)
     append_nowait = _awaited(tine.Recorder.append_nowait)
     flush = _awaited(tine.Recorder.flush)

@@ -90,6 +90,12 @@ class CursorExpired(TineError, ValueError):
     code = "cursor_expired"
 
 
+class PromotionRefused(TineError, ValueError):
+    """The run lacks the score or the approval that the repository requires."""
+
+    code = "promotion_refused"
+
+
 class SignatureError(TineError):
     """A key or a signature cannot be used, or a verification that was required has failed."""
 

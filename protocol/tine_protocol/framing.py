@@ -8,6 +8,7 @@ import msgspec
 
 from tine_protocol.errors import LimitExceeded, ProtocolError, TineError
 from tine_protocol.messages import AnyRequest, Call, Failure
+from tine_protocol.queries import AnyQuery
 
 LENGTH = struct.Struct(">I")
 REQUEST_BYTES_MAX = 4 << 20
@@ -16,7 +17,7 @@ CHUNK_BYTES = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_call = msgspec.msgpack.Decoder(Call).decode
-_decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
+_decode_request = msgspec.msgpack.Decoder(AnyRequest | AnyQuery).decode
 
 
 class Envelopes(list[bytes | Failure]):

@@ -14,6 +14,8 @@ Lookup: TypeAlias = Callable[[str], Payload | None]
 
 STATUSES = ("running", "paused", "completed", "failed")
 EVENT_BLOBS = ("input_blob", "output_blob", "artifact_blob")
+ERROR = "tined.error"
+"""The attribute that describes the exception of a step that failed."""
 WHOLE_USAGE = frozenset(
     ("input", "output", "cache_read", "cache_write_5m", "cache_write_1h", "reasoning", "total")
 )

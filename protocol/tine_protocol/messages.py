@@ -111,6 +111,33 @@ class ReflogRow(Struct, frozen=True, omit_defaults=True):
     """On `heads/main`: the ref that this move merely keeps up with."""
 
 
+class Annotate(Write, frozen=True, tag="annotate"):
+    target: str
+    """A run's id, or its ref."""
+    tags: Ids = []
+    untag: Ids = []
+    metadata: bytes = b"{}"
+    """Canonical JSON: the keys to set, with null for those to remove."""
+
+
+class Labelled(Struct, frozen=True):
+    run_id: str
+    annotation_id: str | None
+    tags: list[str]
+    metadata: dict[str, Any]
+
+
+class ReadAttached(Read, frozen=True, tag="attached"):
+    run_id: str
+
+
+class Attached(Struct, frozen=True):
+    attestations: list[str]
+    labels: Labelled
+    unreadable: list[str]
+    """Attestations and annotations that are damaged, and may be this run's."""
+
+
 class Handle(Struct, frozen=True):
     """All that a recorder needs to continue. It stays good across daemon restarts."""
 
@@ -309,6 +336,8 @@ AnyRequest: TypeAlias = (
     | ListRefs
     | UpdateRef
     | ReadReflog
+    | Annotate
+    | ReadAttached
     | Start
     | Join
     | Append

@@ -18,6 +18,7 @@ from tined.store import config, refs
 SETTLE_SECONDS = 0.5
 """Something missing is left so for this long: `rm -r` may be on its way to `config.json`."""
 RESCAN_SECONDS = 60.0
+_QUICK_REFS_MAX = 1000
 _CALLER = "outside"
 
 
@@ -34,6 +35,11 @@ class Outside:
         self._journal = self._journal_stamp()
         self.folders: dict[str, int] = {}
         """The folders to watch, with their inodes: a watch dies with its folder."""
+
+    @property
+    def is_quick_to_rescan(self) -> bool:
+        """With more refs, a query leaves outside changes to the watcher, which lags a second."""
+        return self._known is not None and len(self._known) <= _QUICK_REFS_MAX
 
     def hint(self, path: str) -> None:
         if not path.endswith(".lock"):

@@ -12,6 +12,7 @@ from tine_protocol import messages, tinepack
 from tine_protocol.errors import KernelError, RefBusy, RefConflict, TineError
 from tine_protocol.messages import GcReport
 from tined.daemon.health import Health
+from tined.daemon.index import Index
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew
 from tined.engine.commit import DAEMON
@@ -26,7 +27,8 @@ RETENTION_SECONDS = 3600.0
 
 
 class Packing:
-    def __init__(self, repository: Repository, crew: Crew, health: Health) -> None:
+    def __init__(self, repository: Repository, crew: Crew, health: Health, index: Index) -> None:
+        self._index = index
         self._repository = repository
         self._engine = repository.engine
         self._crew = crew
@@ -160,6 +162,7 @@ class Packing:
                 if not (name in held and any(map(held[name].find, rewritten)))
             ]
             await to_thread.run_sync(repack.discard, engine.store, merged)
+        await self._index.discard()
         report.skipped += merged.skipped
         _count(report, merged)
         self._repository.note("prune", f"{len(doomed)} objects removed", caller)

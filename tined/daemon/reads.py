@@ -28,7 +28,7 @@ def handle(repository: Repository, request: messages.Request) -> Any:
         case messages.Has():
             return to_thread.run_sync(_has, engine, request.ids)
         case messages.ListObjects():
-            return to_thread.run_sync(engine.contents.ids, request.prefix)
+            return to_thread.run_sync(_ids, engine, request.prefix)
         case messages.ReadSettings():
             return settings.read(engine.disk)
         case messages.ListShallow():
@@ -37,6 +37,8 @@ def handle(repository: Repository, request: messages.Request) -> Any:
             return _list_refs(engine, request.prefix)
         case messages.ReadReflog():
             return _reflog(engine, refnames.normalise(request.name))
+        case messages.ReadAttached():
+            return to_thread.run_sync(_attached, engine, request.run_id)
         case messages.ReadFeed():
             return _feed(repository, request)
     raise ProtocolError(f"unexpected request {type(request).__name__}")
@@ -57,10 +59,25 @@ def _get(engine: Engine, oids: list[str]) -> framing.Envelopes:
     return found
 
 
+def _ids(engine: Engine, prefix: str) -> list[str]:
+    stored = engine.contents.ids(prefix)
+    # Whoever gives part of a run's digest is looking up an id that was printed.
+    if prefix.startswith("run:sha256:") and not prefix.endswith(":"):
+        return sorted(engine.contents.snapshot_ids(prefix).union(stored))
+    return stored
+
+
 def _has(engine: Engine, oids: list[str]) -> list[bool]:
     valid = [oid for oid in oids if objects.is_id(oid)]
     present = dict(zip(valid, engine.contents.has(valid), strict=True))
     return [present.get(oid, False) for oid in oids]
+
+
+def _attached(engine: Engine, run_id: str) -> messages.Attached:
+    objects.type_of(run_id)
+    (found := engine.attachments).refresh()
+    labels = messages.Labelled(run_id, *found.labels(run_id))
+    return messages.Attached(found.of(run_id, "attestation"), labels, list(found.unreadable))
 
 
 async def _list_refs(engine: Engine, prefix: str) -> dict[str, str | Failure]:

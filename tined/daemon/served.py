@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 from anyio import to_thread
 
-from tine_protocol import messages, refnames
+from tine_protocol import messages, queries, refnames
 from tine_protocol.errors import TineError
 from tined.daemon.health import Health
+from tined.daemon.index import Index
 from tined.daemon.outside import Outside
 from tined.daemon.packing import Packing
 from tined.daemon.repository import Repository
@@ -26,7 +28,8 @@ class Served:
     def __init__(self, repository: Repository, crew: Crew, fsck_interval_seconds: float) -> None:
         self.repository = repository
         self.health = Health(repository, crew, fsck_interval_seconds)
-        self.packing = Packing(repository, crew, self.health)
+        self.index = Index(repository, crew)
+        self.packing = Packing(repository, crew, self.health, self.index)
         self.outside = Outside(repository, self.health)
         self.faults: dict[str, str] = {}
         """Why a background duty last failed, until it succeeds."""
@@ -39,11 +42,13 @@ class Served:
                 if self.repository.engine.owner:
                     duties.start_soon(self._repeat, "background fsck", self.health.tick)
                     duties.start_soon(self._repeat, "background packing", self.packing.tick)
+                    duties.start_soon(self._repeat, "indexing", self.index.tick)
                 await self.repository.run()
                 duties.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 await self.repository.close()
+                self.index.close()
 
     async def _repeat(self, name: str, duty: Callable[[], Awaitable[None]]) -> None:
         repository = self.repository
@@ -65,6 +70,11 @@ class Served:
         """Look for outside changes now, rather than when the watcher gets to them."""
         if self.repository.engine.owner and self.repository.exists():
             await self.outside.rescan("refs")
+
+    async def query(self, request: queries.Query) -> Any:
+        if self.outside.is_quick_to_rescan:
+            await self.catch_up()
+        return await self.index.answer(request)
 
     async def repair(self, caller: str, request: messages.Repair) -> list[str]:
         repository, engine, dry_run = self.repository, self.repository.engine, request.dry_run

@@ -5,7 +5,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from tine_protocol import framing, messages, objects, refnames
+from tine_protocol import framing, messages, objects, queries, refnames
 from tine_protocol.errors import ProtocolError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
@@ -29,7 +29,7 @@ class Session:
         self._chunks: list[bytes] = []
         self._chunk_bytes = 0
 
-    def handle(self, request: messages.AnyRequest) -> Any:
+    def handle(self, request: messages.Request) -> Any:
         engine, repository, caller = self._engine, self.repository, self.caller
         if repository.reopen_soon:
             raise Unavailable("the repository is being reopened")
@@ -56,6 +56,12 @@ class Session:
                 return self._put(request)
             case messages.UpdateRef():
                 return self._update_ref(request)
+            case messages.Annotate():
+                return repository.checked(
+                    engine.attachments.refresh, lambda _: engine.annotate(caller.name, request)
+                )
+            case queries.Query():
+                return self._served.query(request)
             case messages.Configure():
                 engine.log.admit(0)
                 changed = settings.change(engine.disk, request.key, request.value)

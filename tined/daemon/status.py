@@ -6,9 +6,11 @@ import os
 from anyio import to_thread
 
 from tine_protocol import messages
-from tine_protocol.errors import TineError
+from tine_protocol.errors import Damaged, PromotionRefused, TineError
 from tine_protocol.messages import Cursor
 from tined.daemon.served import Served
+from tined.engine import gates
+from tined.engine.engine import Engine
 from tined.store import refs
 
 
@@ -25,6 +27,7 @@ async def read(served: Served, address: str) -> messages.Status:
         return list(refs.names(engine.disk, "tags/conflicts"))
 
     conflicts = await to_thread.run_sync(survey)
+    ungated = await to_thread.run_sync(_ungated_promotions, engine)
     repository.dismiss_dead_writers()
     for ref in list(engine.runs.open):
         with contextlib.suppress(TineError):
@@ -37,6 +40,7 @@ async def read(served: Served, address: str) -> messages.Status:
         *(f"{duty}: {fault}" for duty, fault in served.faults.items()),
         *(f"{run.ref}: earlier events cannot be read" for run in engine.runs.stranded()),
         *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
+        *(text for text, fails in ungated if fails),
     ]
     return messages.Status(
         pid=os.getpid(),
@@ -55,5 +59,23 @@ async def read(served: Served, address: str) -> messages.Status:
         packs=len(engine.store.packs),
         last_fsck=memory.last,
         problems=list(dict.fromkeys(problems)),
-        notices=served.health.notices(),
+        notices=served.health.notices() + [text for text, fails in ungated if not fails],
     )
+
+
+def _ungated_promotions(engine: Engine) -> list[tuple[str, bool]]:
+    """Those whose last move the daemon did not log, and whether each fails the gate."""
+    found = []
+    for name in refs.names(engine.disk, gates.PROMOTIONS):
+        with contextlib.suppress(Damaged):
+            rows = engine.refs.unlogged(name) or refs.read_log(engine.disk, name)
+            oid = engine.refs.value(name)
+            if not oid or (rows and rows[-1].caller and rows[-1].new == oid):
+                continue
+            text = f"{name} was moved by another tool"
+            try:
+                engine.check_gate(name, oid)
+                found.append((text, False))
+            except PromotionRefused as refusal:
+                found.append((f"{text}: {refusal}", True))
+    return found

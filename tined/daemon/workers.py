@@ -90,7 +90,9 @@ class Crew:
         self.background = Workers(1, niceness=15)
         self.foreground = Workers(3, niceness=2)
         """For work that a client is waiting on."""
+        self.indexing = Workers(1, niceness=5)
+        """Apart from the others, since a query may be waiting behind its round."""
 
     async def close_idle(self, patience: float = IDLE_SECONDS) -> None:
-        await self.background.close_idle(patience)
-        await self.foreground.close_idle(patience)
+        for workers in (self.background, self.foreground, self.indexing):
+            await workers.close_idle(patience)

@@ -74,6 +74,14 @@ class Contents:
         found = {oid for oid in list(self._backlog.envelopes) if oid.startswith(prefix)}
         return sorted(found | self.store.ids(prefix))
 
+    def snapshot_ids(self, prefix: str) -> set[str]:
+        """The ids of live runs that clients were given, and that are not stored."""
+        known = {oid for run in list(self._state.runs.values()) for oid in list(run.marks)}
+        known.update(list(self._backlog.recipes))
+        for payload in self._recipes.read():
+            known.update(_decode_recipes(payload) if prefix.encode() in payload else ())
+        return {oid for oid in known if oid.startswith(prefix) and self._recipe(oid)}
+
     def require(self, oids: Sequence[str]) -> list[tuple[str, bytes]]:
         """Refuse a link to nothing. Returns the snapshots that must be stored to be linked to."""
         self._guard.linked(oids)
@@ -94,11 +102,16 @@ class Contents:
         links.check_relations(objects.type_of(oid), payload, self.lookup)
         return payload, rebuilt
 
+    def basis(self, oid: str) -> str | None:
+        """For the id of a snapshot that is not stored, the stored one that it is rebuilt from."""
+        found = self._recipe(oid, archived=False)
+        return found[0].base if found else None
+
     def archive(self, sequence: int, recipes: dict[str, Recipe]) -> None:
         if recipes:
             self._recipes.append(sequence, msgspec.msgpack.encode(recipes))
 
-    def _recipe(self, oid: str) -> tuple[Recipe, list[str]] | None:
+    def _recipe(self, oid: str, *, archived: bool = True) -> tuple[Recipe, list[str]] | None:
         if not oid.startswith("run:"):
             return None
         for run in list(self._state.runs.values()):
@@ -106,7 +119,7 @@ class Contents:
                 return Recipe(run.base, mark), run.tail
         if recipe := self._backlog.recipes.get(oid):
             return recipe, []
-        for payload in self._recipes.read():
+        for payload in self._recipes.read() if archived else ():
             if oid.encode() in payload and (recipe := _decode_recipes(payload).get(oid)):
                 return (recipe, []) if not self.missing([recipe.base]) else None
         return None

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from msgspec import UNSET
 
-from tine_protocol import messages, objects, refnames
+from tine_protocol import claims, messages, objects, refnames
 from tine_protocol.errors import (
     Damaged,
+    KernelError,
     OutcomeUnknown,
     ReadOnly,
     RefBusy,
@@ -16,7 +17,8 @@ from tine_protocol.errors import (
     StorageError,
     TineError,
 )
-from tined.engine import recovery
+from tined.engine import gates, labels, recovery
+from tined.engine.attachments import Attachments
 from tined.engine.commit import DAEMON, Log
 from tined.engine.contents import Contents
 from tined.engine.recording import Recording
@@ -54,6 +56,7 @@ class Engine:
         self.contents = Contents(self.store, recovered.state, recovered.backlog, self.log.guard)
         self.runs = Runs(self.log, self.refs, self.contents)
         self.recording = Recording(self.log, self.refs, self.contents, self.runs)
+        self.attachments = Attachments(self.log, self.refs, self.contents)
         self.unsettled_since: dict[str, float] = {}
         self.journal_damage = recovered.reading.damage
         self._torn = recovered.reading.torn
@@ -121,7 +124,29 @@ class Engine:
         refnames.check_type(name, objects.type_of(oid))
         payload, rebuilt = self.contents.validate(oid, self.contents.read(oid))
         refnames.check_target(name, oid, payload)
+        self.check_gate(name, oid)
         return rebuilt + self.contents.require([oid])
+
+    def check_gate(self, name: str, oid: str) -> None:
+        gates.check(self.contents, self.attachments, name, oid)
+
+    def annotate(self, caller: str, request: messages.Annotate) -> messages.Labelled:
+        """Label a run. One in progress gets a snapshot, whose labels the later ones inherit."""
+        self.log.admit(len(request.metadata) + sum(map(len, request.tags)))
+        run_id = request.target
+        if objects.is_id(run_id):
+            refs = [r for r, run in self.runs.open.items() if run_id in run.marks]
+        else:
+            refs = [self.refs.resolve(refnames.normalise(run_id))]
+        for ref in refs[:1]:
+            self.runs.snapshot(caller, ref)
+            run_id = self.refs.value(ref) or ""
+        if not run_id.startswith("run:"):
+            raise KernelError(f"{request.target} is not a run; only runs have tags")
+        head = self.attachments.head(run_id)
+        head = labels.edit(self.refs, self.contents, caller, run_id, head, request)
+        tags, metadata = claims.labels_of(self.contents.fields(head) if head else {})
+        return messages.Labelled(run_id, head, tags, metadata)
 
     def was_applied(self, request: messages.UpdateRef) -> bool:
         state = self.log.state
@@ -155,6 +180,9 @@ class Engine:
                         f"found {current}; read it again and retry"
                     )
                     raise RefConflict(message, ref=name, expected=request.expected, current=current)
+            if request.new:
+                # Again, and now with nothing able to come between the check and the move.
+                self.check_gate(name, request.new)
             self.runs.snapshot(caller, self.refs.resolve(name))
             old, entry = self.refs.value(name), self.runs.open.get(name)
             stays = bool(entry and entry.base == request.new)

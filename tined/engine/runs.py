@@ -10,7 +10,7 @@ from tine_protocol.errors import Damaged, KernelError, NotFound, RunClosed
 from tine_protocol.links import Payload
 from tine_protocol.messages import Handle
 from tine_protocol.refnames import MAIN
-from tined.engine import snapshots
+from tined.engine import labels, snapshots
 from tined.engine.commit import DAEMON, Log
 from tined.engine.contents import Contents
 from tined.engine.live_run import LiveRun
@@ -154,6 +154,7 @@ class Runs:
         self._refs.move(caller, RefMoved(ref, old, run.base, reason), [(run.base, raw)])
         if followed:
             self._refs.move(caller, RefMoved(MAIN, old, run.base, reason, follows=ref))
+        labels.carry(self._refs, self._contents, caller, old, run.base)
 
     def due(self) -> list[str]:
         """The refs whose live events deserve a snapshot."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tine_protocol.messages import FsckReport
 from tined.engine.engine import Engine
+from tined.search import indexer
 from tined.store import loose, packs
 from tined.store.disk import Disk
 from tined.store.objectstore import ObjectStore
@@ -78,4 +79,14 @@ class FindGarbage(Struct, tag=True):
         return garbage.find(disk, self.since, self.ignored_refs)
 
 
-Job: TypeAlias = Check | Patrol | Tidy | Merge | FindGarbage
+class Reindex(Struct, tag=True):
+    folder: str
+    rescan: bool
+    seconds: float
+
+    def run(self, disk: Disk, progress: Progress) -> bool:
+        with _view(disk) as view:
+            return indexer.update(view, self.folder, rescan=self.rescan, seconds=self.seconds)
+
+
+Job: TypeAlias = Check | Patrol | Tidy | Merge | FindGarbage | Reindex

@@ -160,5 +160,6 @@ def _last_intact(view: Engine, name: str) -> str | None:
         for oid in filter(None, (row.new, row.old)):
             with contextlib.suppress(TineError):
                 refnames.check_target(name, oid, view.contents.fields(oid))
+                view.check_gate(name, oid)
                 return oid
     return None

@@ -33,7 +33,6 @@ T = TypeVar("T")
 RECONNECT_SECONDS = 60.0
 FIRST_CONNECT_SECONDS = 5.0
 _JOURNAL_FAILURES_MAX = 2
-_WRITES = (messages.Put, messages.UpdateRef, messages.Start, messages.Append, messages.Finish)
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
@@ -78,7 +77,7 @@ class Session:
     @overload
     def call(self, request: Request, result: Any = None) -> Any: ...
     def call(self, request: Request, result: Any = None) -> Any:
-        writing = isinstance(request, _WRITES)
+        writing = isinstance(request, messages.Write)
         if writing:
             self.expect_writes()
         sent_ns = time.time_ns()

@@ -1,5 +1,6 @@
 """Objects fetched in pages, for queries that visit many."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 from tine._client.session import Session
@@ -8,6 +9,7 @@ from tine_protocol.errors import Damaged, KernelError, NotFound, TineError
 from tine_protocol.links import Payload
 
 PAGE_OBJECTS = 2000
+SHALLOW_REMEDY = "Deepen the history with `tine fetch --unshallow`."
 
 
 def fetch(session: Session, oids: Sequence[str]) -> Iterator[tuple[str, bytes | TineError]]:
@@ -61,6 +63,36 @@ def resolve(session: Session, target: str) -> str:
 def is_cut(fault: TineError) -> bool:
     """Whether an object is absent because it lies beyond a shallow boundary."""
     return getattr(fault, "shallow", False)
+
+
+def beyond_boundary(oid: str) -> KernelError:
+    return KernelError(f"{oid} lies beyond the shallow fetch boundary. {SHALLOW_REMEDY}")
+
+
+def whole(session: Session, oid: str) -> bytes:
+    """An envelope that the caller cannot do without."""
+    try:
+        return envelope(session, oid)
+    except NotFound as fault:
+        raise beyond_boundary(oid) if is_cut(fault) else fault from None
+
+
+def run(session: Session, target: str) -> tuple[str, Payload]:
+    if objects.type_of(oid := resolve(session, target)) != "run":
+        raise KernelError(f"{target} is not a run; this operation needs one")
+    return oid, fields(session, oid)
+
+
+def warn_of(unreadable: Sequence[str]) -> None:
+    """Damage elsewhere does not stop a query, and is never passed over in silence."""
+    if unreadable:
+        more = f" (and {len(unreadable) - 1:,} more)" if unreadable[1:] else ""
+        message = f"the answer may be incomplete: {unreadable[0]}{more}; run `tine fsck`"
+        warnings.warn(message, IncompleteWarning, stacklevel=4)
+
+
+class IncompleteWarning(RuntimeWarning):
+    """Some of the data that a query covers could not be read."""
 
 
 class Events:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tine._client.session import Session
 from tine._history import reader
-from tine_protocol import objects
+from tine_protocol import links, objects
+from tine_protocol.errors import KernelError
 from tine_protocol.links import Payload
 from tine_protocol.objects import Envelope
 
@@ -43,6 +44,15 @@ def walk(
             if earlier not in seen:
                 seen.add(earlier)
                 queue.append((earlier, hops + 1))
+
+
+def context(session: Session, event_id: str, depth: int) -> Walk:
+    if objects.type_of(event_id) != "event":
+        raise KernelError("context slices require an event id")
+    if type(depth) is not int or depth < 0:
+        raise KernelError("context depth must be a non-negative integer")
+    events = reader.Events(session)
+    return Walk(list(walk(events, [event_id], links.dependencies, depth))[::-1], events.cut)
 
 
 def log(session: Session, target: str, limit: int | None) -> Walk:

@@ -6,8 +6,10 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
+from tine import IncompleteWarning
 from tine.cli.output import warn
 from tine.cli.verbs import Verb
 from tine_protocol.errors import TineError
@@ -19,13 +21,37 @@ VERBS = {
         "record": ("record", "record events given as JSON lines"),
         "sync": ("store", "write everything so far into the standard layout"),
     },
+    "Find": {
+        "ls": ("finding", "list runs, with filters by status, model, tag and time"),
+        "grep": ("finding", "find the steps that contain some text"),
+        "repo-search": ("finding", "rank the runs that contain some text, by score and cost"),
+        "watch": ("watching", "follow changes as they happen"),
+    },
     "Read": {
+        "show": ("runs", "show a run's steps, its failures, or one step in full"),
+        "context": ("history", "list the steps that led to one"),
+        "diff": ("runs", "compare two runs by what their steps did"),
+        "repo-show": ("history", "as show, for repositories only"),
+        "repo-diff": ("runs", "as diff, for repositories only"),
         "repo-log": ("history", "list a run's events, from its tips"),
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
     "Portable files": {
         "keygen": ("keys", "make a signing key"),
+    },
+    "Retry": {
+        "fork": ("runs", "keep a run up to one step, to go on differently"),
+        "repo-fork": ("branching", "as fork, for repositories only"),
+        "repo-resume": ("branching", "fork a run at its last tip"),
+    },
+    "Judge": {
+        "annotate": ("judging", "show or change a run's tags and metadata"),
+        "evaluate": ("judging", "score a run"),
+        "approve": ("judging", "approve a run"),
+        "attest": ("judging", "make any claim about a run"),
+        "repo-verify": ("judging", "check the signatures of a run's attestations"),
+        "promote": ("judging", "move promotions/NAME to a run, by compare-and-swap"),
     },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
@@ -40,7 +66,10 @@ VERBS = {
 EXAMPLES = """\
   tine init .
   tine record events.jsonl
-  tine repo-log heads/main"""
+  tine ls --status failed
+  tine show my-run --errors
+  tine fork my-run --from-step 11 --ref retry
+  tine diff my-run retry"""
 
 
 def _overview() -> str:
@@ -69,7 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = verb.run(options) or 0
+        status = _run(verb, options)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -80,6 +109,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (TineError, OSError) as fault:
         warn(options, fault)
         return 1
+
+
+def _run(verb: Verb, options: argparse.Namespace) -> int:
+    """The SDK's warnings are the command's. An answer that may be incomplete is no success."""
+    categories = []
+
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        categories.append(category)
+        warn(options, f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        for category in (UserWarning, IncompleteWarning):
+            warnings.simplefilter("default", category)
+        return int(verb.run(options) or IncompleteWarning in categories)
 
 
 def _without_verb(word: str, known: list[str]) -> int:

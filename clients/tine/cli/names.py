@@ -20,6 +20,20 @@ def ref(name: str) -> str:
     )
 
 
+def is_short_id(name: str) -> bool:
+    return bool(_SHORT_ID.fullmatch(name))
+
+
+def holder(repo: Repo, name: str) -> str | None:
+    """The ref that a name stands for, if it stands for one."""
+    return next(iter(_refs(repo, name)), None)
+
+
+def _refs(repo: Repo, name: str) -> dict[str, str]:
+    spellings = filter(refnames.is_valid, (name.removeprefix("refs/"), f"heads/{name}"))
+    return {full: oid for full in spellings if (oid := repo.read_ref(full))}
+
+
 def resolve(repo: Repo, name: str, *types: str) -> str:
     """The id that a ref or a short id stands for, among objects of `types` if any are given."""
     candidates = {name: name} if objects.is_id(name) else _candidates(repo, name, types)
@@ -27,7 +41,9 @@ def resolve(repo: Repo, name: str, *types: str) -> str:
         listed = "\n  ".join(list(candidates)[:_CANDIDATES_SHOWN])
         raise KernelError(f"{name} is ambiguous; name one of these {len(candidates)}:\n  {listed}")
     if not candidates:
-        raise NotFound(f"no ref or {' or '.join(types) or 'object'} is called {name}")
+        raise NotFound(
+            f"no ref or {' or '.join(types) or 'object'} is called {name}; see `tine ls`"
+        )
     (oid,) = set(candidates.values())
     if types and objects.type_of(oid) not in types:
         raise KernelError(f"{name} is {short(oid)}; name a {' or '.join(types)}")
@@ -35,13 +51,8 @@ def resolve(repo: Repo, name: str, *types: str) -> str:
 
 
 def _candidates(repo: Repo, name: str, types: tuple[str, ...]) -> dict[str, str]:
-    found = {}
-    match = _SHORT_ID.fullmatch(name)
-    if not (match and match[1]):
-        for full in (ref(name), f"heads/{name}"):
-            if refnames.is_valid(full) and (oid := repo.read_ref(full)):
-                found[full] = oid
-    if match:
+    found = _refs(repo, name)
+    if match := _SHORT_ID.fullmatch(name):
         for object_type in [match[1]] if match[1] else types or objects.TYPES:
             request = messages.ListObjects(f"{object_type}:sha256:{match[2]}")
             found.update((oid, oid) for oid in repo._session.call(request, list[str]))

@@ -1,9 +1,13 @@
 """How a verb declares its arguments."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
+
+from tine_protocol import jsontext
+from tine_protocol.errors import KernelError
 
 Options: TypeAlias = argparse.Namespace
 Argument: TypeAlias = Callable[[Any], object]
@@ -36,6 +40,16 @@ def duration(text: str) -> float:
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 0, 90s, 30m, 12h or 14d")
     return float(match[1]) * _SECONDS[match[2]] if match[1] else 0
+
+
+def json_object(source: str, text: str | bytes) -> dict[str, Any]:
+    try:
+        value = jsontext.loads(os.fsencode(text))
+    except KernelError as cause:
+        raise KernelError(f"{source}: {cause}") from None
+    if not isinstance(value, dict):
+        raise KernelError(f'{source} must be a JSON object, such as {{"name": 1}}')
+    return value
 
 
 REPO = argument("--repo", default=".", metavar="PATH", help="the repository, or a folder inside it")

@@ -1,0 +1,35 @@
+"""Loading a repository's run for display or comparison."""
+
+from tine._client.session import Session
+from tine._history import attestations, comparison, reader, steps
+from tine._history.steps import RunView
+from tine_protocol import claims
+from tine_protocol.links import Payload
+
+
+def load(session: Session, target: str, name: str = "") -> tuple[RunView, dict[str, Payload]]:
+    """The run, and its attestations."""
+    run_id, run = reader.run(session, target)
+    attached = attestations.attached(session, run_id)
+    found = {oid: reader.fields(session, oid) for oid in attached.attestations}
+    score = claims.best(map(claims.score_of, found.values()))
+    events = run.get("events", [])
+    present = list(steps.read(session, events))
+    cut = set(events).difference(step.id for step in present)
+    view = RunView(
+        name or target,
+        run_id,
+        run,
+        present,
+        steps.text(session, run.get("prompt_blob")),
+        steps.text(session, run.get("system_blob")),
+        attached.labels.tags,
+        score.mean if score else None,
+        [oid for oid in events if oid in cut],
+    )
+    return view, found
+
+
+def diff(session: Session, left: str, right: str) -> comparison.SemanticDiff:
+    (ours, our_claims), (theirs, their_claims) = load(session, left), load(session, right)
+    return comparison.compare(ours, theirs, [our_claims, their_claims])

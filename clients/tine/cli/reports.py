@@ -1,0 +1,50 @@
+"""A repository's run in the JSON shape of `repo-show`."""
+
+from typing import Any
+
+from tine._history.steps import RunView, StepView
+from tine_protocol import totals
+
+_KINDS = ("think", "tool", "model", "done", "error")
+
+
+def of_run(view: RunView) -> dict[str, Any]:
+    fields = view.fields
+    return {
+        "ref": view.name,
+        "run_object_id": view.id,
+        "run": {
+            "id": fields.get("source_run_id") or view.id,
+            "status": fields.get("status", "running"),
+            "model": fields.get("model") or "",
+            "created_at": totals.number(fields.get("created_at")),
+            "total_cost": sum((totals.billed(step.event) for step in view.steps), 0.0),
+            "step_count": len(view.steps) + len(view.cut),
+            "tags": list(view.tags),
+            "user_prompt": view.prompt,
+            "system_prompt": view.system,
+            "score": view.score,
+        },
+        "steps": [_of_step(step) for step in view.steps],
+        "cut": list(view.cut),
+        "lower_bound": bool(view.cut),
+    }
+
+
+def _of_step(step: StepView) -> dict[str, Any]:
+    event = step.event
+    return {
+        "id": step.id,
+        "kind": step.kind if step.kind in _KINDS else "model",
+        "event_kind": step.kind,
+        "parent_ids": event.get("parent_ids", []),
+        "inputs": step.inputs,
+        "outputs": step.outputs,
+        "timestamp": float(event.get("time_unix", 0)),
+        **{name: float(event.get(name, 0)) for name in ("cost", "duration")},
+        **{name: str(event.get(name) or "") for name in ("provider", "model")},
+        **{
+            name: value if isinstance(value := event.get(name), dict) else {}
+            for name in ("usage", "billing", "error", "tool", "attributes")
+        },
+    }

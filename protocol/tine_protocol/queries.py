@@ -1,0 +1,82 @@
+"""Requests that the daemon answers from its index, and their results."""
+
+from typing import Annotated, Generic, TypeAlias, TypeVar
+
+from msgspec import Meta, Struct
+
+from tine_protocol.messages import Read
+
+T = TypeVar("T")
+Limit: TypeAlias = Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Query(Read, frozen=True):
+    pass
+
+
+class Found(Struct, Generic[T], frozen=True):
+    items: list[T]
+    unreadable: list[str]
+    """What could not be read, and so may be missing from `items`."""
+
+
+class Search(Query, frozen=True, tag="search"):
+    query: str = ""
+    successful_only: bool = True
+    min_score: float | None = None
+    model: str | None = None
+    limit: Limit = 20
+    signed_only: bool = False
+
+
+class SearchHit(Struct, frozen=True):
+    run_id: str
+    status: str
+    score: float | None
+    cost: float
+    latency: float
+    models: tuple[str, ...]
+    matched_text: str
+    score_signed: bool
+
+
+class Grep(Query, frozen=True, tag="grep"):
+    text: Annotated[str, Meta(min_length=1)]
+    limit: Limit = 50
+
+
+class GrepHit(Struct, frozen=True):
+    ref: str
+    run_id: str
+    status: str
+    step: int | None
+    field: str
+    passage: str
+
+
+class ListRuns(Query, frozen=True, tag="list_runs"):
+    prefix: str = ""
+    statuses: tuple[str, ...] = ()
+    model: str | None = None
+    tags: tuple[str, ...] = ()
+    since: float | None = None
+    until: float | None = None
+    limit: Limit | None = None
+
+
+class RunSummary(Struct, frozen=True):
+    ref: str
+    run_id: str
+    status: str
+    abandoned: bool
+    steps: int
+    cost: float
+    tokens: int
+    models: list[str]
+    tags: list[str]
+    score: float | None
+    created_at: float | None
+    lower_bound: bool
+
+
+AnyQuery: TypeAlias = Search | Grep | ListRuns

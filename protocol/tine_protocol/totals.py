@@ -1,0 +1,45 @@
+"""What events add up to."""
+
+import contextlib
+from typing import Any
+
+from tine_protocol import links
+from tine_protocol.errors import KernelError
+from tine_protocol.links import Payload
+
+# The format's names first, then those under which provider SDKs report the same counts.
+_TOTAL = ("total", "total_tokens", "total_token_count")
+_PARTS = (
+    ("input", "input_tokens", "prompt_tokens", "prompt_token_count"),
+    ("output", "output_tokens", "completion_tokens", "candidates_token_count"),
+    ("cache_read", "cache_read_input_tokens"),
+    ("cache_write_5m", "cache_creation_input_tokens"),
+    ("cache_write_1h",),
+    ("reasoning",),
+)
+
+
+def tokens(usage: Any) -> int:
+    if not usage:
+        return 0
+
+    def first(names: tuple[str, ...]) -> int:
+        return next((int(usage[name]) for name in names if name in usage), 0)
+
+    return first(_TOTAL) or sum(map(first, _PARTS))
+
+
+def number(value: Any) -> float | None:
+    """A finite number or numeric string as a float."""
+    with contextlib.suppress(KernelError, ValueError):
+        links.check_metric("value", value, signed=True)
+        return float(value)
+    return None
+
+
+def billed(event: Payload) -> float:
+    """An event's cost in dollars. What was billed beats what was estimated."""
+    billing = event.get("billing")
+    known = billing.get("known_subtotal_usd") if isinstance(billing, dict) else None
+    subtotal = None if known is None else number(known)
+    return float(event.get("cost", 0)) if subtotal is None else subtotal
