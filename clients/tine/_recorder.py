@@ -12,7 +12,7 @@ from tine._recording import content, drafts, opening
 from tine._recording.lane import Lane, batches
 from tine._recording.outbox import Outbox
 from tine._repo import Repo
-from tine._step import Step, describe
+from tine._step import Sink, Step, describe
 from tine._trace import TraceEvent
 from tine_protocol import links, objects, refnames
 from tine_protocol.errors import KernelError, RefConflict, RunClosed
@@ -32,6 +32,8 @@ class Recorder:
         """The run's id, once this recorder can no longer change it."""
         self._status: str | None = None
         self._detached: RefConflict | None = None
+        self._pid = os.getpid()
+        """The process whose `with` block ends the run."""
 
     @classmethod
     def start(
@@ -105,11 +107,9 @@ class Recorder:
 
     def append_nowait(self, event: TraceEvent, *, chain_if_parentless: bool = True) -> None:
         """Queue an event. It is durable after `flush`. Waits only while the queue is full."""
-        if self._status:
-            raise RunClosed(
-                f"the run on {self.ref} was finalised; to add to it, use Recorder.resume"
-            )
+        self._check_open()
         self._outbox.add(self._prepare(event, chain=chain_if_parentless))
+        self._outbox.report()
 
     def flush(self) -> None:
         """Wait until every queued event is durable, and raise if any was refused."""
@@ -141,7 +141,7 @@ class Recorder:
     ) -> Step:
         """A `with` or `async with` block, or a decorator, that records one timed event."""
         return Step(
-            self.append if wait else self.append_nowait,
+            Sink(self._prepare_step, self._lane, self._outbox, wait),
             self._trace_id,
             kind,
             name,
@@ -163,6 +163,7 @@ class Recorder:
         return self._fixed_id
 
     def __enter__(self) -> Self:
+        self._pid = os.getpid()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -176,9 +177,14 @@ class Recorder:
                 raise
             # Another of the run's recorders may have finalised it first.
             with contextlib.suppress(RunClosed):
-                self.finalize()
+                self._end("completed")
         else:
             self._fail(error)
+
+    def _end(self, status: str) -> None:
+        # A forked child leaves its parent's block too, but the run goes on.
+        if self._pid == os.getpid():
+            self.finalize(status)
 
     def _fail(self, error: BaseException) -> None:
         """Record the exception that ended the run. Nothing here may replace it."""
@@ -191,13 +197,23 @@ class Recorder:
             inputs={"text": f"{summary['type']}: {summary['message']}"},
             outputs={**summary, "traceback": "".join(traceback.format_exception(error))},
         )
-        for action in (self.flush, lambda: self.append(event), lambda: self.finalize("failed")):
+        for action in (self.flush, lambda: self.append(event), lambda: self._end("failed")):
             try:
                 action()
             except Exception as fault:
                 error.add_note(f"tine could not record this failure: {fault}")
                 if isinstance(fault, OSError):
                     return
+
+    def _check_open(self) -> None:
+        if self._status:
+            raise RunClosed(
+                f"the run on {self.ref} was finalised; to add to it, use Recorder.resume"
+            )
+
+    def _prepare_step(self, event: TraceEvent) -> drafts.Prepared:
+        self._check_open()
+        return self._prepare(event, chain=True)
 
     def _check_attached(self) -> None:
         if self._detached:

@@ -42,7 +42,8 @@ class TraceEvent:
         for name, value in (("cost", self.cost), ("duration", self.duration)):
             if value is not None:
                 meters.number(name, value, _ignore)
-        if isinstance(self.usage, dict) and self.usage:
+        # By type, since `isinstance` would wake a lazy proxy.
+        if issubclass(type(self.usage), dict) and self.usage:
             meters.flat_usage(
                 {
                     str(name): count
@@ -55,7 +56,7 @@ class TraceEvent:
 
     def to_dict(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
-        return {**values, "causal_span_ids": list(self.causal_span_ids)}
+        return {**values, "causal_span_ids": list(self.causal_span_ids or ())}
 
 
 def _ignore(pointer: str, origin: str) -> None:

@@ -72,6 +72,11 @@ def check_status(status: object) -> None:
         raise KernelError(f"invalid run status {status!r:.40}; use one of {', '.join(STATUSES)}")
 
 
+def check_span(span: str, parent: str | None, causes: Sequence[str]) -> None:
+    if span == parent or span in causes:
+        raise KernelError(f"dependency cycle: span {span!r:.80} names itself")
+
+
 def dependencies(event: Payload) -> list[str]:
     return [*event.get("parent_ids", ()), *event.get("causal_ids", ())]
 

@@ -58,6 +58,15 @@ def test_bom_crlf_and_blank_lines_change_nothing_and_repeats_are_separate(repo, 
         (b'{"kind":"tool","cost":-1}', "non-negative"),
         (b'{"kind":"tool","timestamp":"2020-01-01 10:00"}', "no time zone"),
         (b'{"kind":"tool","inputs":"caf\xe9"}', "not UTF-8"),
+        (b'{"run":"a/b","kind":"tool"}', "cannot exist beside heads/a"),
+        (b'{"run":"a","kind":"tool","span_id":"line-1"}', "on line 1 too"),
+        (b'{"kind":"tool","span_id":"s","parent_span_id":"s"}', "names itself"),
+        (b'{"kind":"tool","span_id":"s","causal_span_ids":["s"]}', "names itself"),
+        (b'{"kind":"tool","bulk":"%b"}' % (b"x" * 2_000_000), "inputs or outputs"),
+        (b'{"status":"failed"}', "there is no event"),
+        (b'{"kind":"tool","timestamp":1700000000000}', "milliseconds"),
+        (b'{"kind":"tool","timestamp":"1700000000000"}', "milliseconds"),
+        (b'{"kind":"tool","usage":{"input":"1,200"}}', "whole number"),
         (b"[" * 5000, "nests deeper"),
     ],
     ids=lambda value: value[:24],
@@ -93,3 +102,29 @@ def test_the_basic_verbs(tmp_path, common_daemon):
         "no ref or object is called nope" in tine("repo-log", "nope", cwd=tmp_path, status=1).stderr
     )
     assert "did you mean fsck" in tine("fsk", status=2).stderr
+
+
+def test_only_an_event_replaces_a_run(repo, tmp_path):
+    record(repo, tmp_path, STEP.encode())
+    before = repo.list_refs()
+    status = '{"run":"a","status":"failed"}'
+    assert "no event" in record(repo, tmp_path, status.encode(), "--force", status=1).stderr
+    clashing = b'{"run":"z","kind":"tool"}\n{"run":"a/b","kind":"tool"}'
+    assert "beside heads/a" in record(repo, tmp_path, clashing, "--force", status=1).stderr
+    piped = status + '\n{"run":"a","kind":"tool","span_id":"s","parent_span_id":"s"}'
+    done = tine("record", "--force", "--repo", repo.path, stdin=piped, status=1)
+    assert "nothing was recorded" in done.stderr
+    assert repo.list_refs() == before
+
+
+def test_quoted_counts_count_and_a_repeated_span_is_one_event(repo, tmp_path):
+    line = b'{"run":"a","kind":"model","span_id":"s","timestamp":5,"usage":{"input":"12"}}\n'
+    assert "1 event," in record(repo, tmp_path, line * 2).stdout
+    assert fields(repo, *events_of(repo, "heads/a"))["usage"] == {"input": 12}
+
+
+def test_empty_or_closed_input_says_so(repo, tmp_path):
+    assert "the input is empty" in record(repo, tmp_path, b"\n").stderr
+    command = ["sh", "-c", '"$0" -m tine record --repo "$1" <&-', sys.executable, repo.path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("tine record: standard input is closed")

@@ -42,6 +42,10 @@ ANY_WORD = [
     "db:\n  password: §\n  port: 1",
     "12:  client_secret: §\r\n13:  port: 1",
     "password: |\n  §\nport: 1",
+    "+secret: |\n+  §\n+port: 1",
+    "@@ -1 +1 @@\r\n   secret: >-\r\n-    §\r\n+    §\r\n   next\r\n",
+    "-  - token: |\n-      §\n-      §\n-  - other",
+    "     1\tsecret: |\n     2\t  §\n     3\tport: 1",
     "- name: DB_PASSWORD\n  value: §\n",
     "Server=db;Password=§;User Id=bob",
     "host=db password=§ user=bob",
@@ -266,3 +270,8 @@ def test_a_bad_pattern_is_refused_with_a_remedy(pattern, remedy):
 def test_an_empty_name_is_refused():
     with pytest.raises(KernelError, match="secret name '_'"):
         Redactor(names=["_"])
+
+
+@pytest.mark.parametrize("template", ["+password:\n+  §\n+x: 1", "[(b'x-api-key', b'§')]"])
+def test_a_value_on_its_own_line_of_a_diff_and_a_pair_of_bytes(template):
+    assert redactor.text(template.replace("§", FAKE)) == template.replace("§", R)

@@ -141,3 +141,99 @@ def test_a_run_at_the_formats_limit_refuses_more_and_can_be_finalised(repo):
             run.append(event(n, model="m"), chain_if_parentless=bool(n % 2))
     assert len(fields(repo, run.finalize())["events"]) == n > 10
     assert repo.fsck().ok
+
+
+def finished(code, repo):
+    """What a script wrote to standard error. A deadlock fails the test."""
+    with python(code, repo.path, stderr=subprocess.PIPE) as process:
+        try:
+            errors = process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    return errors
+
+
+def test_a_repo_collected_in_the_middle_of_a_send_loses_nothing(repo, run):
+    code = """if True:
+        import gc, sys, threading, tine
+        from tests.support import event
+        gc.disable()
+        dropped, collecting = threading.Event(), threading.Event()
+        run = tine.Recorder.resume(tine.Repo.open(sys.argv[1]), "heads/a")
+        run.cycle = run
+        def append(batch, real=run._lane.append):
+            dropped.wait()
+            gc.collect()
+            collecting.set()
+            return real(batch)
+        run._lane.append = append
+        for n in range(600):
+            run.append_nowait(event(n))
+        del run
+        dropped.set()
+        collecting.wait()
+    """
+    assert finished(code, repo) == ""
+    assert len(events_of(repo, "heads/a")) == 600
+
+
+@pytest.mark.parametrize("early", ["import tine", "import threading"])
+def test_an_event_queued_after_the_flush_at_exit_is_stored(repo, run, early):
+    code = f"""if True:
+        import atexit, sys
+        def late():
+            import tine
+            from tests.support import event
+            run = tine.Recorder.resume(tine.Repo.open(sys.argv[1]), "heads/a")
+            for n in range(50):
+                run.append_nowait(event(n))
+            sys.kept = run
+        atexit.register(late)
+        {early}
+    """
+    assert finished(code, repo) == ""
+    assert len(events_of(repo, "heads/a")) == 50
+
+
+def test_a_forked_child_ends_neither_its_parents_run_nor_its_step(repo):
+    code = """if True:
+        import os, sys, tine
+        run = tine.Recorder.start(tine.Repo.open(sys.argv[1]), ref="heads/a", capture=False)
+        with run, run.step("subagent") as step:
+            for code in (0, 3):
+                if not os.fork():
+                    run.step("tool", wait=False)(lambda: 1)()
+                    sys.exit(code)
+                os.wait()
+                assert run.payload["status"] == "running"
+            step.outputs = "the parent's"
+    """
+    assert finished(code, repo) == ""
+    stored = fields(repo, repo.read_ref("heads/a"))
+    kinds = [fields(repo, oid)["kind"] for oid in stored["events"]]
+    assert kinds == ["subagent", "tool", "subagent", "tool", "error", "subagent"]
+    assert stored["status"] == "completed"
+
+
+@pytest.mark.parametrize("parent", ["root", "absent"])
+def test_a_span_resent_without_its_parent_is_other_content(run, parent):
+    run.append(event("root"))
+    run.append(event("s", parent_span_id=parent))
+    with pytest.raises(SpanConflict):
+        run.append(event("s"))
+
+
+def test_a_late_cause_never_depends_on_its_effect(repo, run):
+    root = run.append(event("root"))
+    run.append(event("effect", causal_span_ids=["a", "b", "c"]))
+    run.append(event("below", causal_span_ids=["absent"]))
+    assert ancestors(repo, run.append(event("a"))) == []
+    b = fields(repo, run.append(event("b", parent_span_id="below", causal_span_ids=["effect"])))
+    assert b["unresolved_span_refs"] == {"parent": ["below"], "causal": ["effect"]}
+    assert ancestors(repo, run.append(event("c", parent_span_id="root"))) == [root]
+
+
+def test_none_means_no_causes(repo, run):
+    (oid,) = run.import_events([given := event(1, causal_span_ids=None)])
+    assert fields(repo, oid)["causal_ids"] == given.to_dict()["causal_span_ids"] == []

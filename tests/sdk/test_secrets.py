@@ -72,3 +72,47 @@ def test_settings_that_cannot_be_read_stop_recording_rather_than_leak(repo):
     (repo.path / "settings.json").write_text('{"redaction": {"name": ["pin"]}}')
     with pytest.raises(KernelError, match="unknown field `name`"):
         repo.put("blob", b'pin = "4711"')
+
+
+RAW = SECRET.encode()
+MARK = b"[REDACTED]"
+
+
+def unwrapped(value):
+    if isinstance(value, list):
+        return [unwrapped(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("encoding") == "base64":
+        return base64.b64decode(value["data"], validate=True)
+    return {key: unwrapped(item) for key, item in value.items()}
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda secret: [[b"x-api-key", secret], [b"accept", b"*/*"]],
+        lambda secret: ["Cookie", secret],
+        lambda secret: {"token": secret, "image": bytes(range(256))},
+        lambda secret: {"password": secret},
+        lambda secret: {"secrets": {"db": [secret]}},
+        lambda secret: {"name": b"X-Api-Key", "value": secret},
+        lambda secret: [b"deploy", b"--token", secret, b"caf\xe9"],
+        lambda secret: [b"mysql", "-h", b"caf\xe9", b"-p" + secret],
+    ],
+)
+def test_bytes_are_judged_like_text_and_stay_bytes(repo, shape):
+    run = Recorder.start(repo, capture=False, policy={"v": shape(RAW)})
+    oid = run.append(event(1, inputs={"v": shape(RAW)}))
+    assert unwrapped(content(repo, oid, "input_blob")) == {"v": shape(MARK)}
+    assert len(fields(repo, oid)["attributes"]["tined.redacted"]) == 1
+    policy = json.loads(repo.get(run.payload["manifests"]["policy"]).body)
+    assert unwrapped(policy) == {"v": shape(MARK)}
+
+
+def test_bytes_in_a_key_are_judged_and_base64_is_not(repo):
+    like_a_token = base64.b64decode("AKIA" + "B" * 16)
+    given = {(b"x-api-key", RAW): like_a_token}
+    oid = Recorder.start(repo, capture=False).append(event(1, inputs=given))
+    stored = unwrapped(content(repo, oid, "input_blob"))
+    assert stored == {'["x-api-key","[REDACTED]"]': like_a_token}

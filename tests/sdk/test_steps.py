@@ -1,8 +1,9 @@
 import anyio
 import pytest
 
-from tests.support import content, fields
-from tine import Recorder, aio
+from tests.support import content, event, fields
+from tine import Recorder, SpanConflict, aio
+from tine_protocol import canonical
 
 
 def test_a_failure_is_recorded_and_raised_unchanged(repo):
@@ -61,3 +62,63 @@ async def test_async_steps_nest_by_task_and_a_cancelled_one_is_recorded(repo):
     assert last == cancelled.event_id
     assert fields(repo, last)["attributes"]["tined.error"]["type"] == "CancelledError"
     await run.repo.close()
+
+
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize(
+    ("name", "given", "note"),
+    [
+        ("cost", -1, {"value": -1}),
+        ("cost", "free", {"value": "free"}),
+        ("usage", {"input": -1, "output": 2}, {"keys": ["input"]}),
+        ("attributes", {"bulk": "x" * 2_000_000, "small": 1}, {"keys": ["bulk"]}),
+        ("attributes", 7, {}),
+        ("inputs", {"bulk": [0] * 2000, "small": 1}, {"keys": ["bulk"]}),
+    ],
+)
+def test_a_step_keeps_what_can_be_stored(repo, caplog, monkeypatch, wait, name, given, note):
+    monkeypatch.setattr(canonical, "BLOB_STRUCTURE_MAX", 1000)
+    with Recorder.start(repo, capture=False) as run, run.step("model", wait=wait) as step:
+        step.outputs = "answer"
+        setattr(step, name, given)
+    (oid,) = run.payload["events"]
+    stored = fields(repo, oid)
+    (noted,) = stored["attributes"]["tined.unstored"]
+    assert noted.items() >= {"path": f"/{name}", **note}.items() and noted["reason"]
+    if "keys" in note:
+        kept = content(repo, oid, "input_blob") if name == "inputs" else stored[name]
+        assert kept.items() >= {k: v for k, v in given.items() if k not in note["keys"]}.items()
+    assert content(repo, oid, "output_blob") == {"text": "answer"}
+    assert f"lacks some of its {name}" in caplog.text
+
+
+def test_a_closed_run_costs_a_tool_its_record_but_not_its_result(repo, caplog):
+    run = Recorder.start(repo, capture=False)
+    double = run.step("tool")(lambda n: 2 * n)
+    Recorder.resume(repo, run.ref).finalize()
+    with run.step("subagent"):
+        assert double(2) == 4
+    assert caplog.text.count("finalised as completed") == 3
+
+
+def test_a_step_leaves_an_earlier_refusal_to_flush(repo):
+    run = Recorder.start(repo, capture=False)
+    run.append(event(1))
+    with run._outbox._sending:
+        run.append_nowait(event(1, outputs="other"))
+    with run.step("tool") as step:
+        pass
+    with pytest.raises(SpanConflict):
+        run.flush()
+    assert run.payload["events"][1:] == [step.event_id]
+
+
+def test_a_step_outlasts_an_absent_daemon(daemon, repo, caplog):
+    run = Recorder.start(repo, capture=False)
+    patience, repo._session._patience = repo._session._patience, 0
+    daemon.kill()
+    assert run.step("tool")(lambda: 7)() == 7
+    assert "not durable yet" in caplog.text
+    repo._session._patience = patience
+    daemon.start()
+    assert content(repo, *run.payload["events"], "output_blob") == {"value": 7}

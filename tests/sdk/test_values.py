@@ -119,3 +119,38 @@ def test_deep_nesting_is_cut_and_listed(repo, run):
     oid = run.append(event(1, outputs={"v": value}))
     assert b"[MAX_DEPTH]" in repo.get(fields(repo, oid)["output_blob"]).body
     assert fields(repo, oid)["attributes"]["tined.converted"][0]["from"] == "nesting"
+
+
+class LazyProxy:
+    @property
+    def __class__(self):
+        raise RuntimeError("no request is active")
+
+    def __eq__(self, other):
+        raise RuntimeError("no request is active")
+
+    def __hash__(self):
+        return hash("<LazyProxy>")
+
+
+def test_a_proxy_that_cannot_be_woken_is_named(repo, run):
+    given = {"v": [LazyProxy(), {LazyProxy()}], "k": {LazyProxy(): 1}}
+    oid = run.append(event(1, outputs=given, usage=LazyProxy()))
+    name = "<LazyProxy>"
+    assert content(repo, oid, "output_blob") == {"v": [name, [name]], "k": {name: 1}}
+
+
+class Shown:
+    def __init__(self, template):
+        self.template = template
+
+    def __repr__(self):
+        return self.template.format(own=id(self), other=object())
+
+
+def test_a_repr_loses_addresses_and_keeps_data(repo, run):
+    data = ["Tx('0xdeadbeef1234')", "<Block 0xdeadbeef1234>", "Crash('at 0xdeadbeef', 12345678)"]
+    shown = [*data, "<Pool {own:#x} of {other}>", "<Mock id='{own}'>"]
+    oid = run.append(event(1, outputs={"v": [*map(Shown, shown)]}))
+    expected = [*data, "<Pool of <object object>>", "<Mock id=''>"]
+    assert content(repo, oid, "output_blob") == {"v": expected}

@@ -14,6 +14,8 @@ UNRESOLVED = "unresolved_span_refs"
 LINK_FIELDS = ("parent_ids", "causal_ids", UNRESOLVED)
 # The lists' own keys and brackets, and the fields that appending and finishing add.
 _STRUCTURE_SPARE = 24
+_SEARCH_STEPS_MAX = 1000
+"""Keeps an append's cost flat. A link that is not proved harmless by then stays unresolved."""
 
 
 def span_of(event: Payload) -> Span | None:
@@ -41,10 +43,12 @@ class LiveRun:
         self.touched = 0.0
         self._roots: list[str] = []
         self._tips: dict[str, None] = {}
-        self._awaited: set[Span] = set()
-        """Spans that were named as a parent before they arrived."""
-        self._waiting_for: dict[str, Span] = {}
-        """For each event at or below such a child, the parent that it named."""
+        self._awaited: dict[Span, dict[str, None]] = {}
+        """Spans that have not arrived, and the events that named them as a parent or a cause."""
+        self._below: dict[str, tuple[int, list[str]]] = {}
+        """For each event at or below one that waits: its position, and such events above it."""
+        self._named_parent: set[Span] = set()
+        """Since the run was loaded. A stored event does not say whether it was merely chained."""
         self._prefix = objects.hasher("run")
         self._prefix.update(snapshots.opening(self.fields))
         self._hashed = 0
@@ -83,13 +87,42 @@ class LiveRun:
             self._roots.append(oid)
         for parent in parents or ():
             self._tips.pop(parent, None)
-            if parent in self._waiting_for:
-                self._waiting_for[oid] = self._waiting_for[parent]
+        waits = False
         if span := span_of(event):
             self.spans[span] = oid
-            for name in _unresolved(event, "parent"):
-                self._waiting_for[oid] = (span[0], str(name))
-                self._awaited.add(self._waiting_for[oid])
+            self._awaited.pop(span, None)
+            for name in (*_unresolved(event, "parent"), *_unresolved(event, "causal")):
+                if (missing := (span[0], str(name))) not in self.spans:
+                    self._awaited.setdefault(missing, {})[oid] = None
+                    waits = True
+        if not self._awaited:
+            self._below.clear()
+            return
+        above = [other for other in links.dependencies(event) if other in self._below]
+        if waits or above:
+            self._below[oid] = len(self.events), above
+
+    def _may_descend(self, oids: list[str], waiting: dict[str, None]) -> set[str]:
+        """Those of `oids` that are one of the `waiting` events, or may descend from one."""
+        earliest = self._below[next(iter(waiting))][0]
+        steps = iter(range(_SEARCH_STEPS_MAX + len(oids)))
+
+        def descends(oid: str) -> bool:
+            seen = {oid}
+            pending = [oid] if oid in self._below else []
+            while pending:
+                if (oid := pending.pop()) in waiting:
+                    return True
+                position, above = self._below[oid]
+                for other in above if position > earliest else ():
+                    if next(steps, None) is None:
+                        return True
+                    if other not in seen:
+                        seen.add(other)
+                        pending.append(other)
+            return False
+
+        return set(filter(descends, oids))
 
     def check_room(self, count: int) -> None:
         # At worst an event is listed three times: as a member, a root and a tip.
@@ -105,13 +138,17 @@ class LiveRun:
         trace = span[0]
         if draft.parent is not None:
             parent = self.spans.get((trace, draft.parent))
-            if parent and self._waiting_for.get(parent) == span:
-                parent = None
+            self._named_parent.add(span)
         elif draft.chain and span not in self._awaited:
             parent = previous or next(reversed(self._tips), None)
         else:
             parent = None
         causal = {name: self.spans.get((trace, name)) for name in draft.causal}
+        if waiting := self._awaited.get(span):
+            # A late parent or cause never comes to depend on what it brought about.
+            effects = self._may_descend([oid for oid in (parent, *causal.values()) if oid], waiting)
+            parent = None if parent in effects else parent
+            causal = {name: None if oid in effects else oid for name, oid in causal.items()}
         fields: Payload = {
             "parent_ids": [parent] if parent else [],
             "causal_ids": [oid for oid in causal.values() if oid],
@@ -131,10 +168,11 @@ class LiveRun:
             oid = self.spans.get((trace, name))
             return oid in stored.get(f"{kind}_ids", ()) or name in _unresolved(stored, kind)
 
+        had_parent = span_of(stored) in self._named_parent or _unresolved(stored, "parent")
         causal = len(stored.get("causal_ids", ())) + len(_unresolved(stored, "causal"))
         return (
             canonical.dumps(snapshots.without(stored, LINK_FIELDS)) == draft.event
-            and (draft.parent is None or linked("parent", draft.parent))
+            and (not had_parent if draft.parent is None else linked("parent", draft.parent))
             and causal == len(set(draft.causal))
             and all(linked("causal", name) for name in draft.causal)
         )
@@ -162,6 +200,5 @@ def read_draft(draft: Draft) -> tuple[Span, Payload, list[str]]:
     span = span_of(event)
     if span is None or not event.keys().isdisjoint(LINK_FIELDS):
         raise KernelError("an event needs trace_id and span_id strings, and names links by span")
-    if span[1] == draft.parent or span[1] in draft.causal:
-        raise KernelError(f"dependency cycle: span {span[1]!r:.80} names itself")
+    links.check_span(span[1], draft.parent, draft.causal)
     return span, event, blobs

@@ -3,9 +3,11 @@
 Every request can be repeated harmlessly, so after a lost connection it is simply sent again.
 """
 
+import atexit
 import contextlib
 import os
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -35,6 +37,7 @@ FIRST_CONNECT_SECONDS = 5.0
 _JOURNAL_FAILURES_MAX = 2
 _WRITES = (messages.Put, messages.UpdateRef, messages.Start, messages.Append, messages.Finish)
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+_exiting = False
 
 
 class Buffer(Protocol):
@@ -150,7 +153,7 @@ class Session:
             self._exit_hooked = True
             # A multiprocessing worker ends without running `atexit`.
             if workers := sys.modules.get("multiprocessing.util"):
-                workers.Finalize(self, _close_if_alive, (weakref.ref(self),), exitpriority=0)
+                workers.Finalize(self, _end_worker, (weakref.ref(self),), exitpriority=0)
 
     def release_writers(self) -> None:
         while names := self.released[: messages.ITEMS_MAX]:
@@ -192,6 +195,9 @@ class Session:
         try:
             self.close()
         except TineError as fault:
+            if isinstance(fault, OSError):
+                # The flush at exit tries once more, without the same wait.
+                self._patience = 0
             if any(self.buffers) or not isinstance(fault, NoRepository):
                 print(f"tine: while closing {self.store}: {fault}", file=sys.stderr)
 
@@ -205,8 +211,26 @@ def _in_chunks(request: Request) -> Iterator[Request]:
     yield request
 
 
-def _close_if_alive(reference: "weakref.ref[Session]") -> None:
+def is_exiting() -> bool:
+    """Whether the flush at exit may be over, so that nothing can be left in a buffer."""
+    # The main thread counts as ended in `atexit` handlers, even one that first imports us.
+    main = threading.main_thread()
+    return _exiting or (threading.get_ident() == main.ident and not main.is_alive())
+
+
+def _flush_at_exit() -> None:
+    """Also covers a session whose finalizer is under way on a thread that exit will cut off."""
+    global _exiting
+    _exiting = True
+    for session in list(_sessions):
+        if any(session.buffers):
+            session.close_unattended()
+
+
+def _end_worker(reference: "weakref.ref[Session]") -> None:
+    global _exiting
     if session := reference():
+        _exiting = True
         session.close_unattended()
 
 
@@ -215,4 +239,5 @@ def _after_fork() -> None:
         session._reset()
 
 
+atexit.register(_flush_at_exit)
 os.register_at_fork(after_in_child=_after_fork)

@@ -86,7 +86,7 @@ def prepare(
     if converter.converted:
         attributes[CONVERTED] = redactor.value(_capped(converter.converted))[0]
     if redacted := [*map(redactor.text, converter.redacted), *redacted]:
-        attributes[REDACTED] = _capped(redacted)
+        attributes[REDACTED] = _capped(list(dict.fromkeys(redacted)))
     inputs = fields.pop("inputs")
     if event.kind == "tool" and isinstance(inputs.get("name"), str):
         fields["tool"] = {"name": inputs["name"][:256]}
@@ -126,12 +126,13 @@ def dependency_order(events: Sequence[TraceEvent]) -> list[int]:
     """Indexes with parents and causes first, and otherwise first in, first out."""
     places: dict[tuple[str, str], int] = {}
     for index, event in enumerate(events):
-        if events[places.setdefault((event.trace_id, event.span_id), index)] != event:
+        first = events[places.setdefault((event.trace_id, event.span_id), index)]
+        if first is not event and first != event:
             raise SpanConflict(f"span {event.span_id!r} is given twice with different content")
     needs = [0] * len(events)
     needed_by: list[list[int]] = [[] for _ in events]
     for index, event in enumerate(events):
-        for name in {event.parent_span_id, *event.causal_span_ids}:
+        for name in {event.parent_span_id, *(event.causal_span_ids or ())}:
             if name is not None and (earlier := places.get((event.trace_id, name))) is not None:
                 needs[index] += 1
                 needed_by[earlier].append(index)

@@ -6,12 +6,15 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tine._recording import meters
 from tine._trace import TraceEvent
 from tine_protocol import jsontext, links, objects, refnames
 from tine_protocol.errors import KernelError, LimitExceeded
 
 LINE_BYTES_MAX = objects.ENVELOPE_BYTES_MAX
 _READ_BYTES = 1 << 20
+_SECONDS_MAX = 1e11
+"""The year 5138 in seconds, and 1973 in milliseconds."""
 _BLANK = b" \t\r\xef\xbb\xbf"
 _TEXT = ("run", "tool", "model", "provider", "actor", "trace_id", "span_id", "parent_span_id")
 _PASSED = ("parent_span_id", "causal_span_ids", "actor", "model", "provider")
@@ -81,6 +84,7 @@ def _event(ordinal: int, fields: dict[str, Any]) -> TraceEvent:
         raise KernelError("attributes must be an object")
     if not isinstance(causes, list) or not all(isinstance(name, str) for name in causes):
         raise KernelError("causal_span_ids must be a list of strings")
+    _check_counts(fields.get("usage"))
     known = {name: fields.pop(name) for name in (*_PASSED, *_CONTENT) if name in fields}
     timestamp = _timestamp(fields.pop("timestamp", None))
     trace_id, span_id = fields.pop("trace_id", "record"), fields.pop("span_id", f"line-{ordinal}")
@@ -92,10 +96,24 @@ def _event(ordinal: int, fields: dict[str, Any]) -> TraceEvent:
     )
 
 
+def _check_counts(usage: Any) -> None:
+    """A total that cannot be counted would make the run look cheaper than it was."""
+    if isinstance(usage, dict):
+        for name in sorted(links.WHOLE_USAGE & usage.keys()):
+            if isinstance(count := usage[name], str) and not meters.flat_usage({name: count}):
+                raise KernelError(f"usage.{name} must be a whole number, not {count!r:.60}")
+
+
 def _timestamp(value: Any) -> Any:
     if value is None:
         return time.time()
     if not isinstance(value, str) or ":" not in value:
+        links.check_metric("timestamp", value, signed=True)
+        if abs(float(value)) >= _SECONDS_MAX:
+            raise KernelError(
+                f"timestamp {value!r:.60} is too large for Unix seconds; "
+                "if it counts milliseconds, divide it by 1000"
+            )
         return value
     try:
         moment = datetime.datetime.fromisoformat(value)

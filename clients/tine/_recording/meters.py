@@ -10,6 +10,8 @@ from typing import Any
 from tine_protocol import canonical, links
 
 Note = Callable[[str, str], None]
+_COUNT_DIGITS_MAX = 15
+"""Below 2**53."""
 
 
 def number(name: str, value: Any, note: Note) -> Any:
@@ -50,3 +52,11 @@ def _counts(usage: dict[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
             yield from _counts(value, f"{prefix}{name}.")
         elif type(value) in (int, float):
             yield prefix + name, value
+        elif _is_quoted_count(name, value):
+            yield prefix + name, int(value)
+
+
+def _is_quoted_count(name: str, value: Any) -> bool:
+    """Such as `"input": "12"`. Under other names, digits may as well be an id."""
+    is_digits = isinstance(value, str) and value.isdecimal() and len(value) <= _COUNT_DIGITS_MAX
+    return is_digits and (name in links.WHOLE_USAGE or "tokens" in name.lower())

@@ -1,6 +1,5 @@
 """Whatever an agent holds, as plain JSON. The same value always converts the same way."""
 
-import base64
 import dataclasses
 import datetime
 import enum
@@ -15,10 +14,13 @@ from typing import Any
 
 from tine_protocol import canonical
 from tine_protocol.errors import LimitExceeded
+from tine_protocol.redaction import binary
 
 DEPTH_MAX = 200
 """Less than the format's, to leave the stack room for the caller and for `repr`."""
-_ADDRESS = re.compile(r"(?: at)? ?\b0x[0-9a-fA-F]{6,}\b")
+# Python's own way to show an object, as in `<function f at 0x7f3a2c1d>`.
+_ADDRESS = re.compile(r""" at 0x[0-9a-fA-F]{6,16}\b(?=[^<>'"]{0,200}>|; to |, file )""")
+_NUMBER = re.compile(r"(?: at)? ?\b(0x[0-9a-fA-F]{6,16}|[1-9][0-9]{5,19})\b")
 _Path = tuple[Any, str | int] | None
 
 
@@ -31,6 +33,7 @@ class Converter:
     def __init__(self, redact_bytes: Callable[[bytes], bytes]) -> None:
         self._redact_bytes = redact_bytes
         self._inside: set[int] = set()
+        self._in_key = False
         self._budget = canonical.BLOB_STRUCTURE_MAX
         self.converted: list[dict[str, str]] = []
         """Each lossy conversion: a JSON pointer, and what stood there."""
@@ -85,13 +88,16 @@ class Converter:
     def _object(self, fields: dict[Any, Any], path: _Path, depth: int) -> dict[str, Any]:
         self._spend(len(fields))
         plain: dict[str, Any] = {}
+        taken = None
         # A copy, since another thread of the agent may be changing it.
-        for key, item in list(fields.items()):
+        for key, item in (members := list(fields.items())):
             name = key
             if type(key) is not str or whole_text(key) != key:
+                if taken is None:
+                    taken = {other for other, _ in members if type(other) is str}
                 name = first = self._key(key, depth)
                 copies = 1
-                while name in plain or (name in fields and name != key):
+                while name in plain or name in taken:
                     copies += 1
                     name = f"{first}#{copies}"
                 self.note(_pointer((path, name)), f"{type(key).__name__} key")
@@ -99,24 +105,28 @@ class Converter:
         return plain
 
     def _key(self, key: Any, depth: int) -> str:
-        if isinstance(key, bytes):
-            return self._redact_bytes(key).decode(errors="backslashreplace")
-        plain = self._quietly(key, depth)
+        plain = self._quietly(key, depth, in_key=True)
         return plain if isinstance(plain, str) else canonical.dumps(plain).decode()
 
-    def _quietly(self, value: Any, depth: int) -> Any:
-        return Converter(self._redact_bytes)._value(value, None, depth)
+    def _quietly(self, value: Any, depth: int, *, in_key: bool = False) -> Any:
+        quiet = Converter(self._redact_bytes)
+        quiet._in_key = in_key
+        return quiet._value(value, None, depth)
+
+    def _bytes(self, original: bytes, path: _Path) -> Any:
+        clean = self._redact_bytes(original)
+        if clean != original:
+            self.redacted.append(_pointer(path))
+        # A key is text, where base64 would hide a secret from every rule.
+        return clean.decode(errors="backslashreplace") if self._in_key else binary.wrap(clean)
 
     def _foreign(self, value: Any, path: _Path, depth: int) -> Any:
         self.note(_pointer(path), whole_text(type(value).__name__))
-        if isinstance(value, bytes | bytearray | memoryview):
-            # Before encoding, which would hide a secret from the rules for text.
-            clean = self._redact_bytes(original := bytes(value))
-            if clean != original:
-                self.redacted.append(_pointer(path))
-            return {"encoding": "base64", "data": base64.b64encode(clean).decode()}
         simpler: Any
         try:
+            # Even `isinstance` runs the object's code: a lazy proxy computes its `__class__`.
+            if isinstance(value, bytes | bytearray | memoryview):
+                return self._bytes(bytes(value), path)
             if isinstance(value, Set) and not isinstance(value, MappingView):
                 simpler = sorted(
                     value, key=lambda item: canonical.dumps(self._quietly(item, depth))
@@ -134,7 +144,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value) if issubclass(type(value), str) else str(value)
     if isinstance(value, int):
         # `str` refuses integers of more than 4,300 digits.
         return int(value) if abs(value) <= canonical.SAFE_INTEGER_MAX else f"{Decimal(value):f}"
@@ -164,7 +174,13 @@ def _simpler(value: Any) -> Any:
                 return {name: getattr(value, name) for name in getattr(type(value), listing)}
     if isinstance(value, list | tuple | deque | MappingView):
         return list(value)  # type: ignore[arg-type]
-    return _ADDRESS.sub("", repr(value))
+    return _without_addresses(repr(value), id(value))
+
+
+def _without_addresses(text: str, own: int) -> str:
+    """Any other number is data, however much it looks like an address."""
+    text = _NUMBER.sub(lambda found: "" if int(found[1], 0) == own else found[0], text)
+    return _ADDRESS.sub("", text)
 
 
 def _pointer(path: _Path) -> str:

@@ -2,18 +2,21 @@
 a bad line is reported and the rest is kept."""
 
 import contextlib
+import hashlib
 import io
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 from tine import Recorder, Repo
-from tine._recording import lines
+from tine._recording import content, drafts, lines
 from tine._recording.drafts import Prepared
 from tine._recording.lane import batches
 from tine.cli.output import count, report, say, short, warn
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
+from tine_protocol import links
 from tine_protocol.errors import KernelError, RefConflict, TineError
 
 _FAULTS_SHOWN = 20
@@ -22,16 +25,53 @@ _FAULTS_SHOWN = 20
 @dataclass
 class _Run:
     recorder: Recorder
-    events: int = 0
-    status: str | None = None
+    events: set[str] = field(default_factory=set)
+
+
+class _Entry(NamedTuple):
+    number: int
+    ref: str | None
+    span: tuple[str, str]
+    event: Prepared
+
+
+class _Names:
+    """The refs that exist or will. A ref is a file, so none can be another's folder."""
+
+    def __init__(self, stored: Iterable[str]) -> None:
+        self._refs: set[str] = set()
+        self._folders: dict[str, str] = {}
+        for ref in stored:
+            self._add(ref)
+
+    def claim(self, ref: str, *, force: bool) -> None:
+        if ref in self._refs and not force:
+            raise RefConflict("", ref=ref)
+        above = (folder for folder in _folders(ref) if folder in self._refs)
+        if other := self._folders.get(ref) or next(above, None):
+            raise KernelError(f"{ref} cannot exist beside {other}; choose another name")
+        self._add(ref)
+
+    def _add(self, ref: str) -> None:
+        self._refs.add(ref)
+        self._folders.update(dict.fromkeys(_folders(ref), ref))
+
+
+def _folders(ref: str) -> list[str]:
+    return [ref[:at] for at, character in enumerate(ref) if character == "/"]
 
 
 class _Intake:
+    """One pass over the input: `check`, or else `take` for each burst."""
+
     def __init__(self, options: Options, repo: Repo) -> None:
         self._options = options
         self._repo = repo
+        self._redactor = content.redactor(repo._session)
         self._default = lines.ref_of(options.run) if options.run else None
         self.runs: dict[str | None, _Run] = {}
+        self._statuses: dict[str | None, str] = {}
+        self._bare_statuses: dict[str | None, int] = {}
         self.faults = 0
         self._lines = 0
 
@@ -44,47 +84,76 @@ class _Intake:
         if self.faults <= _FAULTS_SHOWN:
             warn(self._options, f"line {number}: {fault}")
 
-    def check(self, stream: io.BufferedIOBase) -> None:
-        seen: set[str | None] = {None}
-        for burst in lines.bursts(stream):
-            for number, raw in burst:
-                try:
-                    line = lines.parse(number, raw)
-                    ref = line.ref or self._default
-                    if ref and ref not in seen:
-                        seen.add(ref)
-                        if not self._options.force and self._repo.read_ref(ref):
-                            raise RefConflict("", ref=ref)
-                except TineError as fault:
-                    self._fault(number, fault)
-
-    def take(self, burst: list[tuple[int, bytes]]) -> None:
-        waiting: defaultdict[str | None, list[tuple[int, Prepared]]] = defaultdict(list)
+    def _entries(self, burst: list[tuple[int, bytes]]) -> Iterator[_Entry]:
+        """The events that can be stored. No other line may begin a run, or replace one."""
         for number, raw in burst:
             self._lines += 1
             try:
                 line = lines.parse(self._lines, raw)
-                if line.event or line.status:
-                    run = self._run(ref := line.ref or self._default)
-                    if line.event:
-                        waiting[ref].append((number, run.recorder._prepare(line.event, chain=True)))
-                    run.status = line.status or run.status
+                ref = line.ref or self._default
+                if event := line.event:
+                    links.check_span(event.span_id, event.parent_span_id, event.causal_span_ids)
+                    prepared = drafts.prepare(event, self._redactor, chain=True)
+                    yield _Entry(number, ref, (event.trace_id, event.span_id), prepared)
+                else:
+                    self._bare_statuses[ref] = number
+                if line.status:
+                    self._statuses[ref] = line.status
             except TineError as fault:
                 self._fault(number, fault)
-        for ref, numbered in waiting.items():
-            numbers = (number for number, _ in numbered)
-            for batch in batches(event for _, event in numbered):
+
+    def status(self, ref: str | None) -> str:
+        return self._statuses.get(ref, "completed")
+
+    def check_statuses(self, runs: Container[str | None]) -> None:
+        for ref, number in self._bare_statuses.items():
+            if ref not in runs:
+                run = ref or "the unnamed run"
+                message = f"a status for {run}, of which there is no event; check its run key"
+                self._fault(number, KernelError(message))
+
+    def check(self, stream: io.BufferedIOBase) -> None:
+        names = _Names(self._repo.list_refs())
+        spans: dict[str | None, dict[tuple[str, str], tuple[int, bytes]]] = {}
+        for burst in lines.bursts(stream):
+            for number, ref, span, event in self._entries(burst):
+                try:
+                    if ref not in spans:
+                        spans[ref] = {}
+                        if ref:
+                            names.claim(ref, force=self._options.force)
+                    digest = hashlib.sha256(repr(event.draft).encode()).digest()
+                    first, known = spans[ref].setdefault(span, (number, digest))
+                    if known != digest:
+                        raise KernelError(
+                            f"span {span[1]!r:.80} is on line {first} too, with other content or "
+                            "time; give this event a span_id of its own"
+                        )
+                except TineError as fault:
+                    self._fault(number, fault)
+        self.check_statuses(spans)
+
+    def take(self, burst: list[tuple[int, bytes]]) -> None:
+        waiting: defaultdict[str | None, list[_Entry]] = defaultdict(list)
+        for entry in self._entries(burst):
+            try:
+                self._begin(entry.ref)
+                waiting[entry.ref].append(entry)
+            except TineError as fault:
+                self._fault(entry.number, fault)
+        for ref, entries in waiting.items():
+            numbers = (entry.number for entry in entries)
+            for batch in batches(entry.event for entry in entries):
                 self._store(self.runs[ref], batch, [next(numbers) for _ in batch])
 
-    def _run(self, ref: str | None) -> _Run:
+    def _begin(self, ref: str | None) -> None:
         if ref not in self.runs:
             force = self._options.force
             self.runs[ref] = _Run(Recorder.start(self._repo, ref=ref, capture=False, replace=force))
-        return self.runs[ref]
 
     def _store(self, run: _Run, batch: list[Prepared], numbers: list[int]) -> None:
         try:
-            run.events += len(run.recorder._lane.append(batch))
+            run.events.update(run.recorder._lane.append(batch))
         except TineError as fault:
             if len(batch) == 1 or isinstance(fault, OSError):
                 self._fault(numbers[0], fault)
@@ -101,6 +170,8 @@ class _Intake:
     JSON,
 )
 def record_verb(options: Options) -> int:
+    if options.file == "-" and sys.stdin is None:
+        raise KernelError("standard input is closed; name a file, or pipe lines in")
     with contextlib.ExitStack() as stack:
         source = (
             sys.stdin.buffer
@@ -109,30 +180,33 @@ def record_verb(options: Options) -> int:
         )
         stream = cast(io.BufferedIOBase, source)
         repo = stack.enter_context(Repo.open(options.repo))
-        intake = _Intake(options, repo)
         if stream.seekable() and not stream.isatty():
             start = stream.tell()
-            intake.check(stream)
-            if intake.faults:
-                raise KernelError(f"nothing was recorded: {count(intake.faults, 'line')} to fix")
+            (trial := _Intake(options, repo)).check(stream)
+            if trial.faults:
+                raise KernelError(f"nothing was recorded: {count(trial.faults, 'line')} to fix")
             stream.seek(start)
+        intake = _Intake(options, repo)
         for burst in lines.bursts(stream):
             intake.take(burst)
+        intake.check_statuses(intake.runs)
         done = [
             {
-                "run_id": run.recorder.finalize(run.status or "completed"),
+                "run_id": run.recorder.finalize(intake.status(ref)),
                 "ref": run.recorder.ref,
-                "events": run.events,
-                "status": run.status or "completed",
+                "events": len(run.events),
+                "status": intake.status(ref),
             }
-            for run in intake.runs.values()
+            for ref, run in intake.runs.items()
         ]
     if options.json:
         report(options, repo, runs=done, skipped_lines=intake.faults)
     else:
         for run, entry in zip(intake.runs.values(), done, strict=True):
             shown = short(str(entry["run_id"]))
-            say(f"{shown}  {entry['ref']}  {count(run.events, 'event')}, {entry['status']}")
-    if intake.faults:
+            say(f"{shown}  {entry['ref']}  {count(len(run.events), 'event')}, {entry['status']}")
+    if not done:
+        warn(options, "nothing was recorded" + ("" if intake.faults else ": the input is empty"))
+    elif intake.faults:
         warn(options, f"{count(intake.faults, 'line')} skipped; the others are recorded")
     return bool(intake.faults)

@@ -39,7 +39,14 @@ _PARAMETERS = regex(
     rb"""(?:(?<==)"[^"\r\n]{0,1024}"(?![\w"]))?){1,64}"""
 )
 _BLOCK = regex(
-    rb"[|>][-+]?\r?\n([ \t]{1,80})([\w+/=!@#%^&*.-]+(?:\r?\n\1[\w+/=.-]+){0,999})(?!\S| \S)"
+    rb"[|>][-+]?\r?\n([ \t]{1,80})(?![0-9]+\t)"
+    rb"([\w+/=!@#%^&*.-]+(?:\r?\n\1[\w+/=.-]+){0,999})(?!\S| \S)"
+)
+_BLOCK_HEADER = regex(rb"[|>][-+0-9]{0,2}[ \t]{0,80}")
+# A line of one word, behind a diff's marker or a line number if it has one.
+_GUTTERED_LINE = regex(
+    rb"\r?\n((?P<gutter>[-+]| {0,8}[0-9]{1,7}[:|\t])?[ \t]{1,80})"
+    rb"(?P<word>[\w+/=!@#%^&*.-]++|\[REDACTED\])(?=[ \t]{0,80}(?:\r?\n|\Z))"
 )
 _ELEMENT = regex(rb">\s{0,80}(?:<!\[CDATA\[)?([^<>\r\n]{1,4096}?)(?:\]\]>)?\s{0,80}</")
 _GAP = regex(rb"[ \t]{1,80}((?:is|was):? )?")
@@ -55,6 +62,7 @@ _MEMBER = regex(
 _TARGETS = regex(rb"(?m)^[ \t]*(?:[\w.]+, )+\Z")
 _ITEM = regex(rb"""(?:"[^"\n]{0,200}"|'[^'\n]{0,200}'|[\w.]{1,80}), (?=["'])""")
 _COLON = regex(rb"\s{0,200}:")
+_PAIR_STARTS = (b"[", b"(", b"[b", b"(b")
 _PAIR_END = regex(rb"""["']\s{0,200}[\])]""")
 _SCHEMA = regex(
     rb"""\{(?:[^{}]{0,400}?["']type["']: ?["'](?:%b)["']|\s{0,200}["'](?:%b)["'])"""
@@ -113,7 +121,7 @@ class Assignments:
             if is_flag(name):
                 is_secret = literals.is_secret_argument(name, rank, value)
             else:
-                is_pair = before.endswith((b"[", b"(")) and _PAIR_END.match(data, quoted[1])
+                is_pair = before.endswith(_PAIR_STARTS) and _PAIR_END.match(data, quoted[1])
                 is_secret = bool(is_pair) and literals.is_secret_pair(name, rank, value)
             return self._literal(name, rank, *quoted) if is_secret else []
         if quoted := self._quoted(at):
@@ -140,6 +148,11 @@ class Assignments:
             return self._literal(name, POSSIBLE if in_code else rank, *quoted)
         if data.startswith((b"[", b"{"), at):
             return self._container(name, rank, at)
+        if rank >= LIKELY and sign == b":" and (lines := self._guttered(name_start, at)):
+            is_block = data.startswith((b"|", b">"), at)
+            judged = rank if is_block else POSSIBLE
+            if is_block or rank == CERTAIN:
+                return [span for line in lines for span in self._literal(name, judged, *line)]
         if rank >= LIKELY and (block := _BLOCK.match(data, at)):
             return self._literal(name, rank, *block.span(2))
         if rank == CERTAIN and sign == b":" and (line := _NEXT_LINE.match(data, at)):
@@ -155,6 +168,20 @@ class Assignments:
                 return self._argument(name, rank, start)
         end = bare_values.BareValue(data, self._names, name, name_start, operator, at).secret_end()
         return [] if end is None else [(at, end, MARK)]
+
+    def _guttered(self, name_start: int, at: int) -> list[tuple[int, int]]:
+        """The lines of a YAML value in a diff or a numbered listing, each to be replaced alone."""
+        data = self._data
+        column = len(data[max(0, name_start - 100) : name_start].rpartition(b"\n")[2])
+        if header := _BLOCK_HEADER.match(data, at):
+            at = header.end()
+        lines = []
+        has_gutter = False
+        while column and (line := _GUTTERED_LINE.match(data, at)) and len(line[1]) > column:
+            has_gutter |= bool(line["gutter"])
+            lines.append(line.span("word"))
+            at = line.end()
+        return lines if has_gutter else []
 
     def _unpacked(self, at: int, position: int) -> int:
         """Where a target's own value starts in `user, password = "bob", "..."`."""

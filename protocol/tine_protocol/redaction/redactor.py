@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tine_protocol.redaction import binary
 from tine_protocol.redaction.names import Names
 from tine_protocol.redaction.patterns import Patterns
 from tine_protocol.redaction.scanner import Scanner
@@ -43,9 +44,10 @@ class Redactor:
         if not self._patterns:
             strings: list[str] = []
             gather(value, strings)
-            if not self._scan().may_hold_secret("\0".join(strings).encode(errors="surrogatepass")):
+            joined = "\0".join(strings).encode(errors="surrogatepass")
+            if binary.ENCODING not in strings and not self._scan().may_hold_secret(joined):
                 return value, []
-        walk = Walk(self._names, self.text)
+        walk = Walk(self._names, self.text, self.blob)
         for _ in range(_PASSES_MAX):
             redacted = walk.visit(value)
             if redacted is value:

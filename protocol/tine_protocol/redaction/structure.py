@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from tine_protocol.redaction import literals
+from tine_protocol.redaction import binary, literals
 from tine_protocol.redaction.names import CERTAIN, NONE, POSSIBLE, Names, is_flag
 from tine_protocol.redaction.shapes import COMMANDS
-from tine_protocol.redaction.spans import REDACTED, numbered, splice
+from tine_protocol.redaction.spans import MARK, REDACTED, numbered, splice
 
 _LABELS = ("name", "Name", "key", "Key", "header")
 _ARGUMENTS_MAX = 64
@@ -36,15 +36,23 @@ def gather(value: Any, strings: list[str]) -> None:
 class Walk:
     """Redacts one value and notes where. It copies only the containers above a change."""
 
-    def __init__(self, names: Names, redact_text: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        names: Names,
+        redact_text: Callable[[str], str],
+        redact_bytes: Callable[[bytes], bytes],
+    ) -> None:
         self._names = names
         self._redact_text = redact_text
+        self._redact_bytes = redact_bytes
         self._path: list[str | int] = []
         self.pointers: list[str] = []
 
     def visit(self, value: Any, name: str = "", rank: int = NONE) -> Any:
         """Redact a value that a name of this rank holds, with one frame for each level."""
         if isinstance(value, dict):
+            if (data := binary.unwrap(value)) is not None:
+                return self._binary(value, data, name, rank)
             keys = self._new_keys(value)
             members = {}
             changed = bool(keys)
@@ -64,14 +72,15 @@ class Walk:
         if isinstance(value, (list, tuple)):
             items = list(value)
             changed = False
-            arguments = _command_arguments(value)
+            words = [binary.as_text(item) for item in value]
+            arguments = _command_arguments(words)
             for index, item in enumerate(value):
                 self._path.append(index)
-                if index and self._follows_its_name(value, index):
-                    items[index] = REDACTED
+                if index and self._follows_its_name(words, index):
+                    items[index] = binary.like(item, REDACTED)
                     self._note()
                 elif index in arguments and rank < CERTAIN:
-                    items[index] = self._redact_text(arguments[index])
+                    items[index] = binary.like(item, self._redact_text(arguments[index]))
                     self._note()
                 else:
                     items[index] = self.visit(
@@ -86,6 +95,13 @@ class Walk:
         if new is not value:
             self._note()
         return new
+
+    def _binary(self, wrapped: Any, data: bytes, name: str, rank: int) -> Any:
+        clean = MARK if rank and literals.is_secret(name, rank, data) else self._redact_bytes(data)
+        if clean == data:
+            return wrapped
+        self._note()
+        return binary.wrap(clean)
 
     def _scalar(self, value: Any, name: str, rank: int) -> Any:
         if isinstance(value, str):
@@ -104,7 +120,7 @@ class Walk:
             return "", NONE
         if key in ("value", "Value"):
             for label in _LABELS:
-                name = members.get(label)
+                name = binary.as_text(members.get(label))
                 if isinstance(name, str) and (rank := self._names.field_rank(name)):
                     return name, rank
         return key, self._names.field_rank(key)
