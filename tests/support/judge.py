@@ -37,5 +37,22 @@ class Judge:
         assert status is None or done.returncode == status, done.stdout + done.stderr
         return done
 
+    def commands(self, commands, cwd):
+        """The exit status and output of each, for the cost of starting opentine once."""
+        code = """
+            import contextlib, io, os, runpy
+            os.chdir(given[1])
+            result = []
+            for arguments in given[2]:
+                sys.argv[1:], printed, status = arguments, io.StringIO(), 0
+                with contextlib.redirect_stdout(printed):
+                    try:
+                        runpy.run_path(given[0], run_name="__main__")
+                    except SystemExit as stop:
+                        status = stop.code or 0
+                result.append([status, printed.getvalue()])
+        """
+        return self.run(code, [self.bin / "tine", cwd, commands])
+
     def fsck_errors(self, path):
         return self.run("result = Repo.open(given).fsck(deep=True).errors", path)

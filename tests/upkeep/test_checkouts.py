@@ -192,6 +192,7 @@ def test_a_read_only_mount_is_readable_with_its_journal(daemon, repo, monkeypatc
         monkeypatch.setenv("TINED_SOCKET", reader.socket)
         with Repo.open(repo.path) as copy:
             assert events_of(copy, "heads/a") == [oid] and copy.fsck().ok
+            assert len(copy.search("input of 1", successful_only=False)) == 1
             with pytest.raises(ReadOnly, match="read-only"):
                 copy.put("blob", b"x")
     assert snapshot(repo.path) == before

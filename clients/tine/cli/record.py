@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import io
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from tine._recording.drafts import Prepared
 from tine._recording.lane import batches
 from tine.cli.output import count, report, say, short, warn
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
-from tine_protocol import links
+from tine_protocol import links, messages
 from tine_protocol.errors import KernelError, RefConflict, TineError
 
 _FAULTS_SHOWN = 20
@@ -73,13 +74,14 @@ class _Intake:
         self._statuses: dict[str | None, str] = {}
         self._bare_statuses: dict[str | None, int] = {}
         self.faults = 0
-        self._lines = 0
+        # Numbers the default span ids, which must not repeat those of a run that is resumed.
+        self._lines = time.time_ns() if options.resume else 0
 
     def _fault(self, number: int, fault: TineError) -> None:
         if isinstance(fault, OSError):
             raise fault
         if isinstance(fault, RefConflict):
-            fault = KernelError(f"{fault.ref} already holds a run; pass --force to replace it")
+            fault = KernelError(f"{fault.ref} already holds a run; pass --resume or --force")
         self.faults += 1
         if self.faults <= _FAULTS_SHOWN:
             warn(self._options, f"line {number}: {fault}")
@@ -113,7 +115,7 @@ class _Intake:
                 self._fault(number, KernelError(message))
 
     def check(self, stream: io.BufferedIOBase) -> None:
-        names = _Names(self._repo.list_refs())
+        names = _Names(self._repo._session.call(messages.ListRefs(), dict[str, object]))
         spans: dict[str | None, dict[tuple[str, str], tuple[int, bytes]]] = {}
         for burst in lines.bursts(stream):
             for number, ref, span, event in self._entries(burst):
@@ -121,7 +123,7 @@ class _Intake:
                     if ref not in spans:
                         spans[ref] = {}
                         if ref:
-                            names.claim(ref, force=self._options.force)
+                            names.claim(ref, force=self._options.force or self._options.resume)
                     digest = hashlib.sha256(repr(event.draft).encode()).digest()
                     first, known = spans[ref].setdefault(span, (number, digest))
                     if known != digest:
@@ -147,7 +149,11 @@ class _Intake:
                 self._store(self.runs[ref], batch, [next(numbers) for _ in batch])
 
     def _begin(self, ref: str | None) -> None:
-        if ref not in self.runs:
+        if ref in self.runs:
+            return
+        if self._options.resume and ref and self._repo.read_ref(ref):
+            self.runs[ref] = _Run(Recorder.resume(self._repo, ref))
+        else:
             force = self._options.force
             self.runs[ref] = _Run(Recorder.start(self._repo, ref=ref, capture=False, replace=force))
 
@@ -165,11 +171,14 @@ class _Intake:
 @verb(
     argument("file", nargs="?", default="-", help="JSON lines; standard input by default"),
     argument("--run", metavar="NAME", help="the run of lines that name none"),
+    flag("--resume", "add to runs that exist"),
     flag("--force", "replace runs that exist"),
     REPO,
     JSON,
 )
 def record_verb(options: Options) -> int:
+    if options.resume and options.force:
+        raise KernelError("--resume and --force exclude each other; give one")
     if options.file == "-" and sys.stdin is None:
         raise KernelError("standard input is closed; name a file, or pipe lines in")
     with contextlib.ExitStack() as stack:
