@@ -52,7 +52,7 @@ def test_a_common_text_is_found_like_a_rare_one(repo):
     run.import_events(event(n, cost=1) for n in range(queries._COMMON_BLOBS + 1))
     for n in range(queries._RUNS_TRIED + 1):
         repo.put("run", {"status": "completed", "n": n})
-    assert found(repo, "input of") == [run.finalize()] == found(repo, "of 4999")
+    assert [run.finalize()] == found(repo, "input of") == found(repo, "of 4999")
 
 
 @pytest.mark.parametrize("harm", ["delete", "garbage", "truncate"])
