@@ -1,5 +1,7 @@
 """Record and read agent runs through the tined daemon. The names here are the public SDK."""
 
+from typing import TYPE_CHECKING, Any
+
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
 from tine._repo import FsckResult, Repo
@@ -26,6 +28,9 @@ from tine_protocol.errors import (
 )
 from tine_protocol.objects import Envelope
 
+if TYPE_CHECKING:
+    from tine._portable.run import Run
+
 __all__ = [
     "CursorExpired",
     "Damaged",
@@ -43,6 +48,7 @@ __all__ = [
     "RefBusy",
     "RefConflict",
     "Repo",
+    "Run",
     "RunClosed",
     "SignatureError",
     "SpanConflict",
@@ -52,3 +58,12 @@ __all__ = [
     "TraceEvent",
     "Unavailable",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Run` is imported on first use, which keeps `import tine` short."""
+    if name != "Run":
+        raise AttributeError(f"module 'tine' has no attribute {name!r}")
+    from tine._portable.run import Run
+
+    return Run

@@ -4,7 +4,7 @@ import os
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
 
@@ -18,6 +18,11 @@ from tine_protocol import messages, objects, refnames
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
 from tine_protocol.objects import Envelope
+
+if TYPE_CHECKING:
+    # Imported on first use: an agent that only records should not pay for portable files.
+    from tine._portable.run import Run
+    from tine._portable.storing import StoredRun
 
 
 @dataclass(frozen=True)
@@ -154,6 +159,34 @@ class Repo:
     def log(self, ref: str = refnames.MAIN, *, limit: int | None = None) -> list[LogEntry]:
         """A run's events, breadth-first from its tips."""
         return walks.log(self._session, ref, limit).entries
+
+    def load_run(self, oid_or_ref: str) -> "Run":
+        """A stored run with all its content, as a portable one that can be saved to a file."""
+        from tine._portable import loading
+
+        return loading.load_run(self._session, oid_or_ref)
+
+    def put_run(self, run: "Run", *, ref: str | None = None) -> "StoredRun":
+        """Store a portable run, redacted, and move `ref` to it."""
+        from tine._portable import storing
+
+        return storing.put_run(self, run, ref)
+
+    def migrate_v2(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        ref: str | None = None,
+        hmac_key: bytes | None = None,
+        public_key: Any = None,
+        trust_embedded: bool = False,
+        strict: bool = True,
+    ) -> "StoredRun":
+        """Store a portable file's run, with the file itself and the result of verifying it."""
+        from tine._portable import document, storing
+
+        keys = {"hmac_key": hmac_key, "public_key": public_key, "trust_embedded": trust_embedded}
+        return storing.migrate(self, path, document.read(path), ref=ref, keys=keys, strict=strict)
 
     def fsck(self, *, deep: bool = True) -> FsckResult:
         report = self._session.call(messages.Fsck(deep), messages.FsckReport)

@@ -70,6 +70,9 @@ class Repo:
     update_ref = _awaited(tine.Repo.update_ref)
     delete_ref = _awaited(tine.Repo.delete_ref)
     log = _awaited(tine.Repo.log)
+    load_run = _awaited(tine.Repo.load_run)
+    put_run = _awaited(tine.Repo.put_run)
+    migrate_v2 = _awaited(tine.Repo.migrate_v2)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 

@@ -25,6 +25,10 @@ VERBS = {
         "reflog": ("refs", "list the values that a ref has had"),
     },
     "Portable files": {
+        "verify": ("files", "check a .tine file's digest and, given a key, its signature"),
+        "sign": ("files", "sign a .tine file"),
+        "replay": ("replays", "reuse a file's steps, or rerun its task through a harness"),
+        "migrate-v3": ("files", "store a .tine file's run in a repository"),
         "keygen": ("keys", "make a signing key"),
     },
     "Maintain": {
