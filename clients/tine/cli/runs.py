@@ -10,7 +10,7 @@ from tine import Repo, Run
 from tine._history import comparison, reader, steps, views
 from tine._history.alignment import align
 from tine._history.steps import RunView, StepView
-from tine.cli import branching, files, names, reports
+from tine.cli import branching, files, names, replays, reports
 from tine.cli.output import report
 from tine.cli.verbs import JSON, Options, argument, flag, verb
 from tine_protocol.errors import KernelError, NoRepository, NotFound
@@ -28,9 +28,7 @@ def _file(options: Options, name: str) -> Path | None:
                 names.resolve(repo, name, "run")
             return None
         return files.locate(name)
-    if (path := files.locate(name)) is None:
-        raise NotFound(f"no such file: {name}")
-    return path
+    return files.find(name)
 
 
 def _view_of(run: Run, path: Path) -> RunView:
@@ -64,7 +62,7 @@ _SAME_IN_EVENTS = (
 def show_verb(options: Options) -> None:
     repo = None
     if path := _file(options, options.run):
-        run = Run.load(path)
+        run = files.open_run(options, path)
         view, shown = _view_of(run, path), files.show_report(run, path)
     else:
         with Repo.open(options.repo or ".") as repo:
@@ -121,7 +119,7 @@ def repo_diff_verb(options: Options) -> bool:
 
 
 def _diff(options: Options, paths: list[Path | None]) -> bool:
-    runs = [Run.load(path) if path else None for path in paths]
+    runs = [files.open_run(options, path) if path else None for path in paths]
     sides: list[tuple[RunView, dict[str, Any]]] = []
     with contextlib.ExitStack() as stack:
         repo = None if all(paths) else stack.enter_context(Repo.open(options.repo or "."))
@@ -159,7 +157,7 @@ def _diff(options: Options, paths: list[Path | None]) -> bool:
     argument("--from-step", required=True, metavar="N", help="the last step to keep, from 0"),
     argument("--ref", help="the fork's ref, for a run in a repository"),
     *branching.OVERRIDES,
-    *files.FORK,
+    *replays.FORK,
     REPO_OR_FILE,
     JSON,
 )
@@ -168,7 +166,7 @@ def fork_verb(options: Options) -> int | None:
         for name in ("ref", "model", "policy", "json"):
             if getattr(options, name):
                 raise KernelError(f"--{name} applies to a run in a repository, not to a file")
-        return files.fork_file(options, path)
+        return replays.fork_file(options, path)
     if not options.ref or options.save or options.harness:
         raise KernelError(
             "a run in a repository forks to --ref NAME; for --save or --harness, "
