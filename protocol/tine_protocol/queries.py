@@ -37,7 +37,7 @@ class SearchHit(Struct, frozen=True):
     latency: float
     models: tuple[str, ...]
     matched_text: str
-    score_signed: bool
+    score_signed: bool | None
 
 
 class Grep(Query, frozen=True, tag="grep"):

@@ -1,6 +1,8 @@
 """What events add up to."""
 
 import contextlib
+from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 from tine_protocol import links
@@ -35,6 +37,11 @@ def number(value: Any) -> float | None:
         links.check_metric("value", value, signed=True)
         return float(value)
     return None
+
+
+def dollars(charges: Iterable[float]) -> float:
+    """Added in decimal, so that 0.1 and 0.2 make 0.3."""
+    return float(sum(Decimal(str(charge)) for charge in charges if charge))
 
 
 def billed(event: Payload) -> float:

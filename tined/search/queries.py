@@ -90,7 +90,7 @@ class Queries:
             score = scores.get(oid := self._id(name))
             texts = (match.text for match in self._matches(run, [""], None, 1) if match.text)
             shown = next(texts, "")[:_MATCHED_CHARACTERS] if needle else ""
-            mean, signed = (score.mean, score.signed) if score else (None, False)
+            mean, signed = (score.mean, score.signed) if score else (None, None)
             listed = json.loads(models)
             hits.append(wire.SearchHit(oid, status, mean, cost, latency, listed, shown, signed))
         return wire.Found(hits, self._faults())

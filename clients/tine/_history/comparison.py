@@ -82,7 +82,7 @@ def sums(steps: Sequence[StepView]) -> dict[str, float]:
     return {
         "steps": len(steps),
         "errors": sum(step.failure is not None for step in steps),
-        "cost": sum(totals.billed(step.event) for step in steps),
+        "cost": totals.dollars(totals.billed(step.event) for step in steps),
         "latency": sum(float(step.event.get("duration", 0)) for step in steps),
         "tokens": sum(totals.tokens(step.event.get("usage")) for step in steps),
         "artifacts": sum(bool(step.event.get("artifact_blob")) for step in steps),

@@ -20,7 +20,7 @@ class SearchResult:
     latency: float
     models: tuple[str, ...]
     matched_text: str
-    score_signed: bool
+    score_signed: bool | None
 
 
 def search(session: Session, request: queries.Search) -> list[SearchResult]:

@@ -10,7 +10,7 @@ from tine_protocol import objects, totals
 from tine_protocol.errors import KernelError, TineError
 from tine_protocol.links import ERROR, Payload
 
-_EXIT_CODES = ("exit_code", "returncode", "exitCode")
+EXIT_CODES = ("exit_code", "returncode", "exitCode")
 _PAGE_STEPS = 500
 
 
@@ -50,7 +50,7 @@ class StepView:
             return ": ".join(str(part) for part in parts if part) or str(error)
         if b"code" in self.output_body or b"Code" in self.output_body:
             for place in (outputs := self.outputs, member(outputs, "result")):
-                for name in _EXIT_CODES:
+                for name in EXIT_CODES:
                     if totals.number(code := member(place, name)):
                         return f"exit code {code}"
         return "error" if self.kind == "error" else None

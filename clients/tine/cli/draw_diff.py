@@ -69,8 +69,8 @@ def _changes_a_call(row: Aligned) -> bool:
 
 def _place(row: Aligned) -> str:
     if row.left and row.right:
-        where = f"step {row.left.number} of A and {row.right.number} of B"
-        return f"{where} differ in {', '.join(row.fields)}"
+        where = f"step {row.left.number} of A, {row.right.number} of B"
+        return f"{where} ({', '.join(row.fields)})"
     step = row.left or row.right
     return f"step {step.number if step else ''} is only in {'A' if row.left else 'B'}"
 
@@ -128,6 +128,10 @@ def _content(step: StepView, field: str) -> Any:
 def _side_by_side(screen: Screen, *values: Any, full: bool) -> None:
     left, right = (list(text.lines(value)) for value in values)
     width = (screen.width - 7) // 2
+    if not full:
+        left, right = ([line.rstrip() for line in side] for side in (left, right))
+    if left == right:
+        screen.line(("    only in white space at the ends of lines, or in types", "dim"))
 
     def rows() -> Iterator[tuple[Text | None, Text | None]]:
         for before, after in _changed_lines(left, right):

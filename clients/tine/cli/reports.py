@@ -18,7 +18,7 @@ def of_run(view: RunView) -> dict[str, Any]:
             "status": fields.get("status", "running"),
             "model": fields.get("model") or "",
             "created_at": totals.number(fields.get("created_at")),
-            "total_cost": sum((totals.billed(step.event) for step in view.steps), 0.0),
+            "total_cost": totals.dollars(totals.billed(step.event) for step in view.steps),
             "step_count": len(view.steps) + len(view.cut),
             "tags": list(view.tags),
             "user_prompt": view.prompt,

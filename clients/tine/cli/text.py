@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tine._history.steps import StepView, member
+from tine._history.steps import EXIT_CODES, StepView, member
 from tine.cli.output import one_line
 
 _DEPTH_MAX = 12
@@ -43,7 +43,10 @@ def gist(value: Any) -> str:
             elif len(value) == 1:
                 (value,) = value.values()
     if isinstance(value, dict):
-        value = " ".join(f"{name}={item}" for name, item in value.items() if item not in ("", None))
+        told = {
+            n: item for n, item in value.items() if item not in ("", None) and n not in EXIT_CODES
+        }
+        value = " ".join(f"{name}={item}" for name, item in told.items())
     return "" if value is None else one_line(str(value)[:_GIST_CHARACTERS])
 
 
@@ -65,7 +68,7 @@ def seconds(duration: float) -> str:
         return f"{duration * 1000:.0f}ms" if duration else ""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if duration >= 2 * size:
-            return f"{duration / size:.3g}{unit}"
+            return f"{duration / size:.{1 if duration < 10 * size else 0}f}{unit}"
     return f"{duration:.3g}s"
 
 
