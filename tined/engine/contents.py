@@ -2,6 +2,7 @@
 
 Safe from any thread. Things move from open runs to the backlog and from there to disk, and each
 is put in its new place before it leaves the old one, so looking in that order misses nothing.
+Recipes are the costliest to search, so they come last, followed by a second look at the rest.
 """
 
 from collections.abc import Iterable, Sequence
@@ -33,7 +34,11 @@ class Contents:
         self._recipes = Ledger(store.disk, f"{PRIVATE}/snapshots")
 
     def find(self, oid: str) -> bytes | None:
-        return self._backlog.envelopes.get(oid) or self.store.read(oid) or self._rebuild(oid)
+        raw = self._stored(oid) or self._rebuild(oid)
+        return self._stored(oid) if raw is None and oid.startswith("run:") else raw
+
+    def _stored(self, oid: str) -> bytes | None:
+        return self._backlog.envelopes.get(oid) or self.store.read(oid)
 
     def read(self, oid: str) -> bytes:
         if (raw := self.find(oid)) is None:
@@ -61,11 +66,21 @@ class Contents:
 
     def has(self, oids: list[str]) -> list[bool]:
         absent = {oid for oid in self.missing(oids) if self._recipe(oid) is None}
+        runs = {oid for oid in absent if oid.startswith("run:")}
+        absent -= runs.difference(self.missing(runs))
         return [oid not in absent for oid in oids]
 
     def ids(self, prefix: str) -> list[str]:
         found = {oid for oid in list(self._backlog.envelopes) if oid.startswith(prefix)}
         return sorted(found | self.store.ids(prefix))
+
+    def snapshot_ids(self, prefix: str) -> set[str]:
+        """The ids of live runs that clients were given, and that are not stored."""
+        known = {oid for run in list(self._state.runs.values()) for oid in list(run.marks)}
+        known.update(list(self._backlog.recipes))
+        for payload in self._recipes.read():
+            known.update(_decode_recipes(payload) if prefix.encode() in payload else ())
+        return {oid for oid in known if oid.startswith(prefix) and self._recipe(oid)}
 
     def require(self, oids: Sequence[str]) -> list[tuple[str, bytes]]:
         """Refuse a link to nothing. Returns the snapshots that must be stored to be linked to."""
@@ -76,7 +91,7 @@ class Contents:
             for oid in absent:
                 if raw := self._rebuild(oid):
                     rebuilt.append((oid, raw))
-                elif oid not in boundary:
+                elif oid not in boundary and self.missing([oid]):
                     raise KernelError(f"missing linked object: {oid}; store it first")
         return rebuilt
 
@@ -87,11 +102,16 @@ class Contents:
         links.check_relations(objects.type_of(oid), payload, self.lookup)
         return payload, rebuilt
 
+    def basis(self, oid: str) -> str | None:
+        """For the id of a snapshot that is not stored, the stored one that it is rebuilt from."""
+        found = self._recipe(oid, archived=False)
+        return found[0].base if found else None
+
     def archive(self, sequence: int, recipes: dict[str, Recipe]) -> None:
         if recipes:
             self._recipes.append(sequence, msgspec.msgpack.encode(recipes))
 
-    def _recipe(self, oid: str) -> tuple[Recipe, list[str]] | None:
+    def _recipe(self, oid: str, *, archived: bool = True) -> tuple[Recipe, list[str]] | None:
         if not oid.startswith("run:"):
             return None
         for run in list(self._state.runs.values()):
@@ -99,7 +119,7 @@ class Contents:
                 return Recipe(run.base, mark), run.tail
         if recipe := self._backlog.recipes.get(oid):
             return recipe, []
-        for payload in self._recipes.read():
+        for payload in self._recipes.read() if archived else ():
             if oid.encode() in payload and (recipe := _decode_recipes(payload).get(oid)):
                 return (recipe, []) if not self.missing([recipe.base]) else None
         return None
