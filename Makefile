@@ -3,7 +3,7 @@ BIN := .venv/bin
 # opentine, the judge of compatibility, lives in environments of its own.
 JUDGES := $(foreach version,0.12.1 0.4.0 0.3.0,.judges/$(version)/.installed)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint soak bench clean
 
 demo: .venv/.installed
 	rm -rf .demo
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.faults --seeds 10000
 
 bench: .venv/.dev $(JUDGES)
 	$(BIN)/python -m compileall -q tined protocol clients

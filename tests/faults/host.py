@@ -16,6 +16,7 @@ from anyio import to_thread
 from tests.faults.model import require
 from tine_protocol.errors import StorageError, TineError
 from tined.daemon import committer, session
+from tined.daemon.index import Index
 from tined.daemon.repository import Repository
 from tined.daemon.served import Served
 from tined.engine.engine import Engine
@@ -76,6 +77,8 @@ class Machine:
             (committer, "queue", SimpleNamespace(SimpleQueue=_Batches)),
             # After a reboot, some other process may have the pid in a lock.
             (locks, "process_exists", lambda pid: True),
+            # Git and SQLite read real files.
+            (Index, "discard", lambda index: self.dawdle()),
             (gitindex, "tracked", lambda disk: set()),
             (session, "JOURNALLED_BYTES_MAX", LARGE_BYTES),
             (jobs, "LOOSE_WORTH_PACKING", 1),

@@ -21,6 +21,7 @@ from tests.faults.disk import MemoryDisk
 from tests.faults.host import Machine
 from tests.support import event
 from tests.support.engine import Driver
+from tine import Run
 from tine_protocol import canonical, framing, links, messages, objects, tinepack, wrapper
 from tine_protocol.errors import TineError
 from tined.engine.engine import Engine
@@ -30,6 +31,7 @@ from tined.store.objectstore import ObjectStore
 from tined.upkeep import fsck
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)))
+KEY = b"k" * 32
 TOKENS = [
     *(b"\0", b"\xff" * 9, b"\x7f\xff\xff\xff", b"\xed\xa0\x80", b"\x91" * 2000, b"[" * 2000),
     *(b"null", b"-1", b"1e999", b"9" * 5000, b'"\\ud800"', b"{}", b"\xc1", b"\xd4\xff\x00"),
@@ -270,3 +272,34 @@ def test_transfer_packs(crashed, dice):
     with refusable():
         sealed = tinepack.MAGIC + hashlib.sha256(manifest).digest() + zlib.compress(manifest)
         assert tinepack.decode(sealed).envelopes.items() <= written.items()
+
+
+@pytest.fixture(scope="module")
+def portable(tmp_path_factory):
+    run = Run("fuzzed", model_info="m", user_prompt="é", status="completed", created_at=1.5)
+    first = run.add_step("model", {"text": "a"}, {"n": 1.0}, cost=0.25, usage={"input": 3})
+    second = run.add_step("tool", {"name": "ls"}, {}, tool_info={"name": "ls"}, duration=2)
+    run.add_step("error", {}, {}, parent_ids=[first.id, second.id], error={"message": "no"})
+    run.tags, run.manifest = ["nightly"], {"model": {"name": "m"}}
+    path = run.save(tmp_path_factory.mktemp("portable") / "run.tine", sign_key=KEY)
+    return path, path.read_bytes(), Run.load(path).to_dict()
+
+
+@settings(max_examples=3 * fuzz.max_examples)
+@given(dice, st.sampled_from([1, 2, 2]), st.sampled_from([None, None, "zstd", "zlib"]))
+def test_portable_files(portable, dice, version, codec):
+    path, text, saved = portable
+    text = text.replace(b'"format_version": 2', b'"format_version": %d' % version)
+    text = mutated_json(text, dice)
+    if codec:
+        text = wrapper.wrap(text, codec)
+        text = mutated(text, dice) if dice.random() < 0.2 else text
+    path.write_bytes(text)
+    intact, signed = Run.verify_integrity(path).ok, Run.verify_signature(path, hmac_key=KEY).ok
+    with refusable():
+        run = Run.load(path)
+        assert run.total_cost >= 0
+        loaded = run.to_dict()
+        if intact or signed:
+            # The format leaves `metadata` outside the digest.
+            assert {**loaded, "metadata": None} == {**saved, "metadata": None}
