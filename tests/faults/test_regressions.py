@@ -15,6 +15,7 @@ from tined.engine.engine import Engine
 from tined.journal import records
 from tined.journal.ledger import Ledger
 from tined.store import config, locks, loose, packs, removal
+from tined.store.disk import STAGING
 from tined.store.objectstore import ObjectStore
 from tined.upkeep import fsck, jobs, repair
 
@@ -202,7 +203,8 @@ def test_a_half_deleted_pack_does_not_come_back_without_its_index(disk):
     disk.step = step
     with pytest.raises(OSError):
         packs.delete(disk, name)
-    Engine(disk, owner=True)
+    packs.finish_publishing(disk)
+    disk.sync_directory(STAGING)
     assert errors_after_recovery(disk.after("power cut", None)) == []
 
 
@@ -214,6 +216,7 @@ def test_a_half_deleted_pack_does_not_come_back_without_its_index(disk):
         (records.RefMoved("tags/t", None, "no id", "set"), ENVELOPE),
         (records.Joined("heads/main", "no id", True, {}), ENVELOPE),
     ],
+    ids=["envelope", "name", "target", "run"],
 )
 def test_nonsense_under_a_valid_checksum_is_damage_that_repair_removes(disk, action, envelope):
     driver = Driver(disk)
