@@ -5,65 +5,95 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import fleet, large, redaction
+from tests.benchmarks import fleet, history, large, redaction
 from tests.support.daemon import Daemon
 
-SECONDS = 10
+SECONDS = 15
+"""Long enough for several checkpoints, and for packing to start."""
 
 
 def row(measure, ours, peer="", ratio=None):
-    print(f"{measure:<44}{ours:>14}  {peer:<26}{f'{ratio:.2f}x' if ratio else ''}", flush=True)
+    print(f"{measure:<52}{ours:>12}  {peer:<28}{f'{ratio:.2f}x' if ratio else ''}", flush=True)
 
 
-def appends(folder, events):
-    def rate(package, processes, method="append"):
-        path = folder / f"{package}-{processes}-{method}"
-        return fleet.measure(package, path, events, processes, SECONDS, method).per_second
+def rates(measure, ours, peer, theirs):
+    row(measure, f"{ours:,.0f}/s", f"{peer} {theirs:,.0f}/s", ours / theirs)
 
-    theirs, ours = rate("opentine", 8), rate("tine", 8)
+
+def ms(seconds):
+    return f"{seconds * 1e3:,.0f} ms"
+
+
+def mib(size):
+    return f"{size / 2**20:,.2f} MiB"
+
+
+def appends(folder, events, daemon):
+    def measure(package, processes, method="append", **options):
+        path = Path(tempfile.mkdtemp(dir=folder), package)
+        outcome = fleet.measure(package, path, events, processes, SECONDS, method, **options)
+        daemon.stop()
+        daemon.start()
+        return outcome
+
+    row("The disk: one write and sync for each event", f"{fleet.disk_rate(folder, events):,.0f}/s")
+    theirs, sqlite = measure("opentine", 8).per_second, measure("sqlite", 8)
+    ours = measure("tine", 8)
+    rates("Durable appends, 8 processes", ours.per_second, "opentine", theirs)
+    rates("", ours.per_second, "SQLite", sqlite.per_second)
+    rates("  until all is indexed for search too", ours.indexed_per_second, "opentine", theirs)
+    crowd = measure("sqlite", 32).per_second
+    rates("Durable appends, 32 processes", measure("tine", 32).per_second, "SQLite", crowd)
+    ours = measure("tine", 8, "append_nowait")
+    rates("Non-blocking, 8 processes", ours.per_second, "opentine", theirs)
+    rates("  until all is indexed for search too", ours.indexed_per_second, "opentine", theirs)
+    ours, theirs = measure("tine", 8, upkeep=True).slowest_seconds, sqlite.slowest_seconds
     row(
-        "Durable appends, 8 processes", f"{ours:,.0f}/s", f"opentine {theirs:,.0f}/s", ours / theirs
-    )
-    sqlite, ours = rate("sqlite", 32), rate("tine", 32)
-    row("Durable appends, 32 processes", f"{ours:,.0f}/s", f"SQLite {sqlite:,.0f}/s", ours / sqlite)
-    ours = rate("tine", 8, "append_nowait")
-    row("Non-blocking, 8 processes", f"{ours:,.0f}/s", f"opentine {theirs:,.0f}/s", ours / theirs)
-
-
-def size(folder, events):
-    early, late, disk = large.long_run(folder / "long")
-    row(
-        "Append at event 100,000",
-        f"{late * 1e6:,.0f} µs",
-        f"at event 100: {early * 1e6:,.0f} µs",
-        late / early,
-    )
-    half, whole = disk
-    row(
-        "Disk at event 100,000",
-        f"{whole / 2**20:,.1f} MiB",
-        f"at 50,000: {half / 2**20:,.1f} MiB",
-        whole / half,
-    )
-    row(
-        "Slowest append beside a 100 MB put and get",
-        f"{large.beside_a_blob(folder / 'blob') * 1e3:,.0f} ms",
+        "Slowest append during fsck, gc and search", ms(ours), f"SQLite {ms(theirs)}", ours / theirs
     )
 
 
-def secrets(folder, events):
+def size(folder, events, daemon):
+    early, late, (half, whole) = large.long_run(folder / "long")
+    at_first = f"at event 100: {early * 1e6:,.0f} µs"
+    row("Append at event 100,000", f"{late * 1e6:,.0f} µs", at_first, late / early)
+    row("Disk at event 100,000", mib(whole), f"at 50,000: {mib(half)}", whole / half)
+    row("Slowest append beside a 100 MB put and get", ms(large.beside_a_blob(folder / "blob")))
+
+
+def reads(folder, events, daemon):
+    for measure, ours, theirs in history.commands(folder, events):
+        row(measure, ms(ours), f"opentine {ms(theirs)}", theirs / ours)
+
+
+def disk(folder, events, daemon):
+    ours, theirs, index, feed = history.disk_use(folder, events)
+    row("Disk after background packing", mib(ours), f"opentine gc {mib(theirs)}", ours / theirs)
+    row("  and the search index", mib(index))
+    row("  and the feed", mib(feed))
+
+
+def million(folder, events, daemon):
+    small, big = history.growth(folder / "growth", events, daemon, (100_000, 1_000_000))
+    for measure, figure in big.items():
+        show = mib if "memory" in measure or "disk" in measure else ms
+        at_first = f"at 100,000: {show(small[measure])}"
+        row(f"A million objects: {measure}", show(figure), at_first, figure / small[measure])
+
+
+def secrets(folder, events, daemon):
     row("Redaction of source code", f"{redaction.measure()['source_mb_per_s']} MB/s")
 
 
 def main():
-    sections = {section.__name__: section for section in (appends, size, secrets)}
-    with tempfile.TemporaryDirectory(dir=".") as name, Daemon() as daemon:
-        os.environ["TINED_SOCKET"] = daemon.socket
-        folder = Path(name).resolve()
-        events, label = fleet.workload(folder)
-        print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, {label}")
-        for section in sys.argv[1:] or sections:
-            sections[section](folder, events)
+    sections = {s.__name__: s for s in (appends, size, reads, disk, million, secrets)}
+    for number, section in enumerate(sys.argv[1:] or sections):
+        with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name, Daemon() as daemon:
+            os.environ["TINED_SOCKET"] = daemon.socket
+            events, label = fleet.workload(folder := Path(name).resolve())
+            if not number:
+                print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, {label}")
+            sections[section](folder, events, daemon)
 
 
 main()

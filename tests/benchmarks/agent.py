@@ -56,7 +56,7 @@ def database(path):
     yield
 
 
-def main(package, method, path, workload, name, seconds):
+def main(package, method, path, workload, name, seconds, count):
     writer = database(path) if package == "sqlite" else recorder(package, method, path, name)
     next(writer)
     source = steps(workload, name)
@@ -64,7 +64,7 @@ def main(package, method, path, workload, name, seconds):
     print("ready", flush=True)
     input()
     latencies, deadline = [], time.perf_counter() + float(seconds)
-    while (started := time.perf_counter()) < deadline:
+    while (started := time.perf_counter()) < deadline and len(latencies) != int(count):
         writer.send(step)
         latencies.append(time.perf_counter() - started)
         step = next(source)

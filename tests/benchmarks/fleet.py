@@ -1,6 +1,8 @@
 """Many writer processes at once, for tined and its peers."""
 
+import itertools
 import json
+import os
 import random
 import sqlite3
 import subprocess
@@ -10,12 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import ROOT
+from tine import Repo
+from tine_protocol import messages
 
 OPENTINE = ROOT / ".judges/0.12.1/bin"
 
 
 class Outcome(NamedTuple):
     per_second: float
+    indexed_per_second: float
     slowest_seconds: float
 
 
@@ -47,23 +52,59 @@ def prepare(package, path):
         subprocess.run([tools / "tine", "init", path], check=True, capture_output=True)
 
 
-def measure(package, path, events, processes, seconds, method="append"):
-    """The time includes closing, and so draining whatever the writers left behind."""
-    prepare(package, path)
+def disk_rate(folder, events, seconds=3):
+    lines = itertools.cycle(events.read_bytes().splitlines())
+    with open(folder / "bare", "wb", buffering=0) as file:
+        count, deadline = 0, time.perf_counter() + seconds
+        while time.perf_counter() < deadline:
+            file.write(next(lines))
+            os.fdatasync(file.fileno())
+            count += 1
+    return count / seconds
+
+
+def _write(package, method, path, events, names, seconds, count=-1, meanwhile=None):
     python = OPENTINE / "python" if package == "opentine" else sys.executable
     command = [python, "-P", Path(__file__).with_name("agent.py"), package, method, path, events]
     agents = [
-        subprocess.Popen([*command, str(n), str(seconds)], stdin=-1, stdout=-1, text=True)
-        for n in range(processes)
+        subprocess.Popen([*command, *map(str, (n, seconds, count))], stdin=-1, stdout=-1, text=True)
+        for n in names
     ]
     for agent in agents:
         assert agent.stdout.readline() == "ready\n"
     started = time.perf_counter()
     for agent in agents:
         print(file=agent.stdin, flush=True)
+    if meanwhile:
+        meanwhile(started + seconds)
     results = [json.loads(agent.stdout.readline()) for agent in agents]
     elapsed = time.perf_counter() - started
     for agent in agents:
         agent.communicate()
-    count = sum(result["events"] for result in results)
-    return Outcome(count / elapsed, max(result["slowest"] for result in results))
+    return results, elapsed
+
+
+def fill(path, events, objects, first=0):
+    """Add about that many objects: an event brings two blobs."""
+    _write("tine", "append_nowait", path, events, (first, first + 1), "inf", objects // 6)
+
+
+def measure(package, path, events, processes, seconds, method="append", upkeep=False):
+    """The time includes closing, and so checkpointing whatever the writers left behind."""
+
+    def disturb(deadline):
+        with Repo.open(path) as repo:
+            while time.perf_counter() < deadline:
+                assert repo.fsck().ok
+                repo._session.call(messages.Gc(), messages.GcReport)
+                repo.search("reservation")
+
+    prepare(package, path)
+    names, meanwhile = range(processes), disturb if upkeep else None
+    results, elapsed = _write(package, method, path, events, names, seconds, meanwhile=meanwhile)
+    count, started = sum(result["events"] for result in results), time.perf_counter()
+    if package == "tine":
+        with Repo.open(path) as repo:
+            repo.search("indexed")
+    indexed = count / (elapsed + time.perf_counter() - started)
+    return Outcome(count / elapsed, indexed, max(result["slowest"] for result in results))

@@ -20,8 +20,8 @@ def _timed_append(run, span):
     return time.perf_counter() - started
 
 
-def stored_bytes(repo, *folders):
-    files = (path for folder in folders for path in (repo.path / folder).rglob("*"))
+def stored_bytes(store, *folders):
+    files = (path for folder in folders for path in (store / folder).rglob("*"))
     return sum(path.stat().st_size for path in files if path.is_file())
 
 
@@ -34,7 +34,7 @@ def long_run(path):
             for n in range(50_000):
                 run.append_nowait(event(f"{half}-{n}"))
             repo.sync()
-            disk.append(stored_bytes(repo, "objects", "packs"))
+            disk.append(stored_bytes(repo.path, "objects", "packs"))
         late = statistics.median(_timed_append(run, f"late-{n}") for n in range(SAMPLE))
     return early, late, disk
 
