@@ -154,3 +154,9 @@ def test_a_repr_loses_addresses_and_keeps_data(repo, run):
     oid = run.append(event(1, outputs={"v": [*map(Shown, shown)]}))
     expected = [*data, "<Pool of <object object>>", "<Mock id=''>"]
     assert content(repo, oid, "output_blob") == {"v": expected}
+
+
+def test_keys_that_read_alike_are_numbered(repo, run):
+    oid = run.append(event(1, outputs={"v": {object(): n for n in range(3)}}))
+    name = "<object object>"
+    assert content(repo, oid, "output_blob") == {"v": {name: 0, f"{name}#2": 1, f"{name}#3": 2}}

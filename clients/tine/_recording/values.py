@@ -89,6 +89,7 @@ class Converter:
         self._spend(len(fields))
         plain: dict[str, Any] = {}
         taken = None
+        copies: dict[str, int] = {}
         # A copy, since another thread of the agent may be changing it.
         for key, item in (members := list(fields.items())):
             name = key
@@ -96,10 +97,9 @@ class Converter:
                 if taken is None:
                     taken = {other for other, _ in members if type(other) is str}
                 name = first = self._key(key, depth)
-                copies = 1
                 while name in plain or name in taken:
-                    copies += 1
-                    name = f"{first}#{copies}"
+                    copies[first] = copies.get(first, 1) + 1
+                    name = f"{first}#{copies[first]}"
                 self.note(_pointer((path, name)), f"{type(key).__name__} key")
             plain[name] = self._value(item, (path, name), depth)
         return plain
