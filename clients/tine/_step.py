@@ -16,9 +16,9 @@ from tine._recording.lane import Lane
 from tine._recording.outbox import Outbox
 from tine._recording.salvage import UNSTORED, Salvage
 from tine._trace import TraceEvent, check_kind
+from tine_protocol.links import ERROR
 
 F = TypeVar("F", bound=Callable[..., Any])
-ERROR = "tined.error"
 PHASE = "tined.phase"
 
 _enclosing: contextvars.ContextVar["Step | None"] = contextvars.ContextVar("step", default=None)
