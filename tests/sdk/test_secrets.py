@@ -116,3 +116,12 @@ def test_bytes_in_a_key_are_judged_and_base64_is_not(repo):
     oid = Recorder.start(repo, capture=False).append(event(1, inputs=given))
     stored = unwrapped(content(repo, oid, "input_blob"))
     assert stored == {'["x-api-key","[REDACTED]"]': like_a_token}
+
+
+def test_a_secret_number_is_not_kept_as_a_count(repo):
+    usage = {"input": 1234, "password": 123456, "tokens": {"cached": 5678}}
+    run = Recorder.start(repo, capture=False)
+    stored = fields(repo, run.append(event(1, usage=usage)))
+    assert stored["usage"] == {"input": 1234, "tokens.cached": 5678}
+    assert "/usage/password" in stored["attributes"]["tined.redacted"]
+    assert "123456" not in json.dumps(stored["attributes"])

@@ -160,3 +160,9 @@ def test_keys_that_read_alike_are_numbered(repo, run):
     oid = run.append(event(1, outputs={"v": {object(): n for n in range(3)}}))
     name = "<object object>"
     assert content(repo, oid, "output_blob") == {"v": {name: 0, f"{name}#2": 1, f"{name}#3": 2}}
+
+
+def test_half_a_pair_in_a_name_is_listed_too(repo, run):
+    stored = fields(repo, run.append(event(1, actor="a\ud83d")))
+    assert stored["actor"] == "a\\ud83d"
+    assert [note["path"] for note in stored["attributes"]["tined.converted"]] == ["/actor"]

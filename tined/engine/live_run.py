@@ -90,7 +90,9 @@ class LiveRun:
         waits = False
         if span := span_of(event):
             self.spans[span] = oid
-            self._awaited.pop(span, None)
+            if self._awaited:
+                self._awaited.pop(span, None)
+        if span and UNRESOLVED in event:
             for name in (*_unresolved(event, "parent"), *_unresolved(event, "causal")):
                 if (missing := (span[0], str(name))) not in self.spans:
                     self._awaited.setdefault(missing, {})[oid] = None

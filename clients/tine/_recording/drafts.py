@@ -54,13 +54,13 @@ def prepare(
 ) -> Prepared:
     converter = Converter(redactor.blob)
     given: dict[str, Any] = {
-        "trace_id": _text(event.trace_id),
-        "span_id": _text(event.span_id),
-        "actor": _text(event.actor or ""),
-        "model": _text(event.model or ""),
+        "trace_id": _text(event.trace_id, "/trace_id", converter),
+        "span_id": _text(event.span_id, "/span_id", converter),
+        "actor": _text(event.actor or "", "/actor", converter),
+        "model": _text(event.model or "", "/model", converter),
     }
     if event.provider:
-        given["provider"] = _text(event.provider)
+        given["provider"] = _text(event.provider, "/provider", converter)
     for name in ("inputs", "outputs", "billing", "attributes", "usage"):
         value = getattr(event, name)
         given[name] = {} if type(value) is dict and not value else as_object(converter, value, name)
@@ -71,9 +71,12 @@ def prepare(
         given["attributes"] = {**given["attributes"], ORIGINAL_USAGE: given["usage"]}
     del given["usage"]
     fields, redacted = redactor.value(given)
+    if counts:
+        counts, hidden = redactor.value(counts)
+        redacted += [f"/usage{pointer}" for pointer in hidden]
     fields.update(
         kind=event.kind,
-        usage={redactor.text(name): count for name, count in counts.items()},
+        usage={name: count for name, count in counts.items() if not isinstance(count, str)},
         time_unix=meters.number("timestamp", event.timestamp, converter.note),
         duration=meters.number("duration", event.duration or 0, converter.note),
         cost=_cost(event, fields["billing"], converter),
@@ -103,8 +106,11 @@ def prepare(
     return Prepared(Draft(body, parent, causal, chain), (input_body, output_body))
 
 
-def _text(value: object) -> str:
-    return whole_text(str.__str__(value) if isinstance(value, str) else str(value))
+def _text(value: object, pointer: str = "", converter: Converter | None = None) -> str:
+    text = str.__str__(value) if isinstance(value, str) else str(value)
+    if (whole := whole_text(text)) != text and converter:
+        converter.note(pointer, "str with a lone surrogate")
+    return whole
 
 
 def _cost(event: TraceEvent, billing: dict[str, Any], converter: Converter) -> Any:
