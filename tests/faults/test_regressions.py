@@ -157,6 +157,20 @@ def test_a_large_blob_whose_name_cannot_be_synced_is_withdrawn(disk):
     assert store.missing([BLOB]) == [BLOB]
 
 
+def test_a_large_blob_that_takes_the_last_space_is_not_both_stored_and_refused(disk):
+    async def story(host, ask):
+        def step(*_):
+            disk.free = 0
+            return True
+
+        disk.free, disk.step = 300_000, step
+        body = bytes(LARGE_BYTES + 1)
+        answer = await ask(messages.Chunk(body), messages.Put("blob", b""))
+        assert answer == objects.object_id("blob", body)
+
+    serve(disk, story)
+
+
 def test_an_object_seen_after_a_kill_survives_a_later_power_cut(disk):
     Driver(disk)
     disk.make_directories(loose.path_of(BLOB).rpartition("/")[0])

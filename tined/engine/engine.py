@@ -113,7 +113,9 @@ class Engine:
 
     def put(self, caller: str, oid: str, envelopes: Sequence[tuple[str, bytes]]) -> None:
         """Store a validated object, given last, with the snapshots that it links to."""
-        self.log.admit(sum(len(raw) for _, raw in envelopes))
+        # Without envelopes it is in the layout already, so it is too late to refuse it for room.
+        if envelopes or self.log.refusal:
+            self.log.admit(sum(len(raw) for _, raw in envelopes))
         self.log.guard.wrote([oid])
         self.log.emit(caller, records.Stored(oid), envelopes)
 
