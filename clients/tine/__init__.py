@@ -5,6 +5,7 @@ from tine._recorder import Recorder
 from tine._repo import FsckResult, Repo
 from tine._step import Step
 from tine._trace import TraceEvent
+from tine._transfer.packfiles import PackResult
 from tine_protocol.errors import (
     CursorExpired,
     Damaged,
@@ -38,6 +39,7 @@ __all__ = [
     "NoRepository",
     "NotFound",
     "OutcomeUnknown",
+    "PackResult",
     "ReadOnly",
     "Recorder",
     "RefBusy",

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,6 +15,8 @@ from tine._history import inspection, reader, walks
 from tine._history.walks import LogEntry
 from tine._recording import content
 from tine._recording.values import whole_text
+from tine._transfer import packfiles
+from tine._transfer.packfiles import PackResult
 from tine_protocol import messages, objects, refnames
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
@@ -154,6 +157,14 @@ class Repo:
     def log(self, ref: str = refnames.MAIN, *, limit: int | None = None) -> list[LogEntry]:
         """A run's events, breadth-first from its tips."""
         return walks.log(self._session, ref, limit).entries
+
+    def pack(self, oids: Iterable[str] | None = None) -> bytes:
+        """A TINEPACK3 of exactly these objects, or of all."""
+        return packfiles.pack(self._session, oids)
+
+    def import_pack(self, data: bytes) -> PackResult:
+        """Store all the objects of a TINEPACK3, or none."""
+        return packfiles.import_pack(self._session, data)
 
     def fsck(self, *, deep: bool = True) -> FsckResult:
         report = self._session.call(messages.Fsck(deep), messages.FsckReport)

@@ -70,6 +70,8 @@ class Repo:
     update_ref = _awaited(tine.Repo.update_ref)
     delete_ref = _awaited(tine.Repo.delete_ref)
     log = _awaited(tine.Repo.log)
+    pack = _awaited(tine.Repo.pack)
+    import_pack = _awaited(tine.Repo.import_pack)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 

@@ -269,6 +269,53 @@ class Configure(Request, frozen=True, tag="configure"):
     value: bytes | None
 
 
+class Stage(Write, frozen=True, tag="stage"):
+    """A piece of the stream of objects that `import` installs. Empty `data` drops the stream."""
+
+    token: Token
+    offset: Count
+    data: bytes
+
+
+class Import(Write, frozen=True, tag="import"):
+    token: Token
+    size: Count
+    boundary: Ids | None = None
+    """The linked objects that may be absent; with None, any may."""
+
+
+class Imported(Struct, frozen=True):
+    """What was new."""
+
+    objects: int
+    size: int
+
+
+class ListRemotes(Read, frozen=True, tag="list_remotes"):
+    pass
+
+
+class SetRemote(Request, frozen=True, tag="set_remote"):
+    name: str
+    url: str | None
+
+
+class SetMirror(Request, frozen=True, tag="set_mirror"):
+    name: str
+    host: str | None
+    refs: Ids = []
+
+
+class MirrorStatus(Struct, frozen=True):
+    remote: str
+    url: str
+    host: str
+    refs: list[str]
+    caught_up: bool
+    lag_seconds: float
+    error: str | None
+
+
 class ReadStatus(Read, frozen=True, tag="status"):
     pass
 
@@ -295,6 +342,7 @@ class Status(Struct, frozen=True):
     last_fsck: LastFsck | None
     problems: list[str]
     notices: list[str]
+    mirrors: list[MirrorStatus] = []
 
 
 AnyRequest: TypeAlias = (
@@ -323,6 +371,11 @@ AnyRequest: TypeAlias = (
     | ReadFeed
     | ReadSettings
     | Configure
+    | Stage
+    | Import
+    | ListRemotes
+    | SetRemote
+    | SetMirror
     | ReadStatus
 )
 

@@ -101,7 +101,7 @@ class Packing:
             if not request.dry_run and (request.prune or not request.keep_transfer_packs):
                 report.removed_transfer_packs = await to_thread.run_sync(self._drop_transfer_packs)
             if request.prune:
-                async with self._health.exclusive:
+                async with self._health.exclusive, self._repository.importing:
                     try:
                         await self._prune(caller, request, report)
                     finally:

@@ -16,7 +16,7 @@ from tine_protocol.messages import Hello
 from tined.daemon.repository import Repository
 from tined.daemon.served import Served
 from tined.daemon.workers import Crew
-from tined.engine import rescue
+from tined.engine import arrivals, rescue
 from tined.engine.engine import Engine
 from tined.store import config
 from tined.store.disk import ABSENT, Disk
@@ -138,4 +138,6 @@ def _recover(disk: Disk, hello: Hello) -> tuple[Engine, bool]:
     if owner and not disk.own():
         raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
     created = bool(owner and hello.create and config.create(disk, hello.create.compression))
-    return Engine(disk, owner=owner), created
+    engine = Engine(disk, owner=owner)
+    arrivals.finish_interrupted(engine)
+    return engine, created

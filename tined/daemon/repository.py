@@ -49,7 +49,7 @@ class Repository:
         self.checkpoint_fault: str | None = None
         self.closing = False
         self.closed = anyio.Event()
-        self._address = address
+        self.address = address
         self._advanced: anyio.Event | None = None
         self._wake = anyio.Event()
         self.checkpointing = anyio.Lock()
@@ -57,6 +57,10 @@ class Repository:
         self._loading = anyio.Lock()
         self.storing = anyio.Lock()
         """Held while objects go straight to the layout, and while a prune deletes."""
+        self.importing = anyio.Lock()
+        """Held throughout an import, and throughout a prune."""
+        self.mirroring = False
+        """Whether a mirror is behind, which keeps the repository open."""
         self.written: dict[str, str | None] = {}
         """Ref files that we wrote, until the watcher has taken note."""
         self.layout_changes = 0
@@ -81,12 +85,12 @@ class Repository:
 
     @property
     def busy(self) -> bool:
-        return bool(self.hang_ups or self.requests_running)
+        return bool(self.hang_ups or self.requests_running or self.mirroring)
 
     def publish_address(self) -> None:
         if self.engine.owner:
             with contextlib.suppress(OSError):
-                self.engine.disk.publish([(ADDRESS, [os.fsencode(self._address) + b"\n"])])
+                self.engine.disk.publish([(ADDRESS, [os.fsencode(self.address) + b"\n"])])
 
     def arrive(self, client: str, hang_up: Callable[[], None]) -> None:
         self.clients[client] += 1

@@ -9,6 +9,8 @@ from anyio import to_thread
 from tine_protocol import messages, refnames
 from tine_protocol.errors import TineError
 from tined.daemon.health import Health
+from tined.daemon.imports import Imports
+from tined.daemon.mirrors import Mirrors
 from tined.daemon.outside import Outside
 from tined.daemon.packing import Packing
 from tined.daemon.repository import Repository
@@ -28,6 +30,8 @@ class Served:
         self.health = Health(repository, crew, fsck_interval_seconds)
         self.packing = Packing(repository, crew, self.health)
         self.outside = Outside(repository, self.health)
+        self.imports = Imports(repository)
+        self.mirrors = Mirrors(repository)
         self.faults: dict[str, str] = {}
         """Why a background duty last failed, until it succeeds."""
 
@@ -39,11 +43,15 @@ class Served:
                 if self.repository.engine.owner:
                     duties.start_soon(self._repeat, "background fsck", self.health.tick)
                     duties.start_soon(self._repeat, "background packing", self.packing.tick)
+                    duties.start_soon(self._repeat, "importing", self.imports.tick)
+                    duties.start_soon(self._repeat, "mirroring", self.mirrors.tick)
+                    duties.start_soon(self.mirrors.run)
                 await self.repository.run()
                 duties.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
                 await self.repository.close()
+                self.imports.close()
 
     async def _repeat(self, name: str, duty: Callable[[], Awaitable[None]]) -> None:
         repository = self.repository

@@ -61,6 +61,14 @@ class Session:
                 changed = settings.change(engine.disk, request.key, request.value)
                 engine.log.emit(caller.name, Noted("settings", ".".join(request.key)))
                 return changed
+            case messages.Stage():
+                return self._served.imports.stage(caller, request)
+            case messages.Import():
+                return self._served.imports.install(caller, request)
+            case messages.ListRemotes():
+                return self._served.mirrors.urls()
+            case messages.SetRemote() | messages.SetMirror():
+                return self._served.mirrors.change(caller.name, request)
             case messages.Sync():
                 return repository.sync(caller.process.client if request.own else None)
             case messages.Fsck():

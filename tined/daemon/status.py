@@ -25,6 +25,7 @@ async def read(served: Served, address: str) -> messages.Status:
         return list(refs.names(engine.disk, "tags/conflicts"))
 
     conflicts = await to_thread.run_sync(survey)
+    mirrors = await served.mirrors.status()
     repository.dismiss_dead_writers()
     for ref in list(engine.runs.open):
         with contextlib.suppress(TineError):
@@ -34,6 +35,7 @@ async def read(served: Served, address: str) -> messages.Status:
         *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
         *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
         *memory.errors,
+        *(f"mirror {mirror.remote}: {mirror.error}" for mirror in mirrors if mirror.error),
         *(f"{duty}: {fault}" for duty, fault in served.faults.items()),
         *(f"{run.ref}: earlier events cannot be read" for run in engine.runs.stranded()),
         *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
@@ -56,4 +58,5 @@ async def read(served: Served, address: str) -> messages.Status:
         last_fsck=memory.last,
         problems=list(dict.fromkeys(problems)),
         notices=served.health.notices(),
+        mirrors=mirrors,
     )

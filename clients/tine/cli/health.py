@@ -27,6 +27,11 @@ def fsck_verb(options: Options) -> int:
     return bool(found.errors)
 
 
+def mirror_line(mirror: messages.MirrorStatus) -> str:
+    lag = "caught up" if mirror.caught_up else f"{mirror.lag_seconds:,.1f} s behind"
+    return f"{mirror.remote} ({mirror.url}) as {mirror.host}: {lag}"
+
+
 @verb(REPO, JSON)
 def status_verb(options: Options) -> int:
     with Repo.open(options.repo) as repo:
@@ -43,6 +48,8 @@ def status_verb(options: Options) -> int:
     if last := status.last_fsck:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last.time_ns / 1e9))
         say(f"last fsck   {when}, {count(last.errors, 'error')}")
+    for mirror in status.mirrors:
+        say(f"mirror      {mirror_line(mirror)}")
     for notice in status.notices:
         say(f"notice      {notice}")
     for run in status.runs:

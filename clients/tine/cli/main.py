@@ -24,6 +24,15 @@ VERBS = {
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
+    "Share": {
+        "clone": ("remotes", "copy a repository from a path or from S3"),
+        "fetch": ("remotes", "get a remote's runs, or more of a shallow history"),
+        "push": ("remotes", "send runs to a remote and move its refs"),
+        "remote": ("remotes", "list, add or remove named remotes"),
+        "mirror": ("remotes", "have the daemon push refs as they change"),
+        "pack": ("transfer", "write objects or runs to a file"),
+        "unpack": ("transfer", "import the objects of a pack file"),
+    },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
         "fsck": ("health", "verify every object, ref and pack"),

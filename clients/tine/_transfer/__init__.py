@@ -1,0 +1,1 @@
+"""Objects and refs on their way between repositories, files and buckets."""

@@ -1,0 +1,169 @@
+"""The two ends of a transfer, and the kind of end that is a repository.
+
+An end that holds an object holds all that it links to, but for what it lists as shallow.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+from tine._client.session import Session
+from tine._history import reader
+from tine_protocol import framing, messages, parts
+from tine_protocol.errors import KernelError, NotFound, RefBusy, RefConflict, TineError
+from tine_protocol.messages import Failure, Imported
+
+Report: TypeAlias = Callable[[int, int], None]
+Progress: TypeAlias = Callable[[str], contextlib.AbstractContextManager[Report]]
+Envelopes: TypeAlias = Iterator[tuple[str, bytes]]
+IMPORT_OBJECTS = 30_000
+"""A transfer lands in steps of this many, which an interruption does not undo."""
+_IMPORT_ATTEMPTS = 3
+_REFS_ASKED_SINGLY = 64
+
+
+def silent(label: str) -> contextlib.AbstractContextManager[Report]:
+    return contextlib.nullcontext(lambda done, total: None)
+
+
+class Move(NamedTuple):
+    ref: str
+    old: str | None
+    new: str
+
+
+class Delivery(NamedTuple):
+    oids: list[str]
+    """Link targets first."""
+    cut: Collection[str]
+    read: Callable[[Sequence[str]], Envelopes]
+    moves: list[Move]
+    actor: str
+
+
+class Store(Protocol):
+    def refs(self, prefix: str = "") -> dict[str, str]: ...
+    def values(self, names: Collection[str]) -> dict[str, str]: ...
+    def missing(self, oids: Sequence[str]) -> list[str]: ...
+    def boundary(self) -> set[str]: ...
+    def read(self, oids: Sequence[str]) -> Envelopes: ...
+
+    def attachments(self, receiver: "Store | None") -> dict[str, str]:
+        """The target of each attestation and annotation that `receiver` lacks."""
+
+    def receive(self, delivery: Delivery, report: Report) -> dict[str, str]:
+        """Store the objects, then move the refs. Returns why each refused move was refused."""
+
+
+def lacking(receiver: Store | None, oids: Iterable[str]) -> list[str]:
+    return receiver.missing(list(oids)) if receiver else list(oids)
+
+
+def counted(envelopes: Envelopes, report: Report, total: int, start: int = 0) -> Envelopes:
+    for done, item in enumerate(envelopes, start + 1):
+        yield item
+        if done % 256 == 0 or done == total:
+            report(done, total)
+
+
+def lost_race(found: str | None) -> str:
+    return f"conflict: another writer moved it to {found} meanwhile; fetch, then try again"
+
+
+class Repository:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    def refs(self, prefix: str = "") -> dict[str, str]:
+        found = self.session.call(messages.ListRefs(prefix), dict[str, str | Failure])
+        for value in found.values():
+            if isinstance(value, Failure):
+                raise value.error()
+        return {name: str(value) for name, value in found.items()}
+
+    def values(self, names: Collection[str]) -> dict[str, str]:
+        if len(names) > _REFS_ASKED_SINGLY:
+            listed = self.refs(os.path.commonpath(list(names)))
+            return {name: listed[name] for name in names if name in listed}
+        found = {name: self.session.call(messages.ReadRef(name), str | None) for name in names}
+        return {name: oid for name, oid in found.items() if oid}
+
+    def former_values(self, name: str) -> list[str]:
+        """Newest first."""
+        rows = self.session.call(messages.ReadReflog(name), list[messages.ReflogRow])
+        return list(dict.fromkeys(oid for row in rows[::-1] for oid in (row.new, row.old) if oid))
+
+    def ids(self, prefix: str = "") -> list[str]:
+        return self.session.call(messages.ListObjects(prefix), list[str])
+
+    def missing(self, oids: Sequence[str]) -> list[str]:
+        return reader.missing(self.session, oids)
+
+    def boundary(self) -> set[str]:
+        return set(self.missing(self.session.call(messages.ListShallow(), list[str])))
+
+    def read(self, oids: Sequence[str]) -> Envelopes:
+        for oid, found in reader.fetch(self.session, oids):
+            if isinstance(found, TineError):
+                raise found
+            yield oid, found
+
+    def attachments(self, receiver: Store | None) -> dict[str, str]:
+        found = self.read(lacking(receiver, self.ids("annotation:") + self.ids("attestation:")))
+        return {oid: reader.parse(oid, raw).get("target_id") or "" for oid, raw in found}
+
+    def receive(self, delivery: Delivery, report: Report) -> dict[str, str]:
+        oids = delivery.oids
+        for start in range(0, len(oids), IMPORT_OBJECTS):
+
+            def step(start: int = start) -> Envelopes:
+                found = delivery.read(oids[start : start + IMPORT_OBJECTS])
+                return counted(found, report, len(oids), start)
+
+            self.install(step, list(delivery.cut))
+        refused = {}
+        for move in delivery.moves:
+            token = os.urandom(12).hex()
+            try:
+                self.session.call(
+                    messages.UpdateRef(move.ref, move.new, token, move.old, delivery.actor)
+                )
+            except RefConflict as conflict:
+                if conflict.current != move.new:
+                    refused[move.ref] = lost_race(conflict.current)
+            except (RefBusy, KernelError) as fault:
+                refused[move.ref] = str(fault)
+        return refused
+
+    def install(self, envelopes: Callable[[], Envelopes], cut: list[str] | None) -> Imported:
+        """Import all or nothing. A daemon that restarts forgets the stream, so it is sent again."""
+        for _ in range(_IMPORT_ATTEMPTS):
+            token, size = os.urandom(12).hex(), 0
+            try:
+                for data in _chunks(parts.stream(raw for _, raw in envelopes())):
+                    self.session.call(messages.Stage(token, size, data))
+                    size += len(data)
+                if not size:
+                    return Imported(0, 0)
+                self.session.expect_writes()
+                return self.session.call(messages.Import(token, size, cut), Imported)
+            except TineError as fault:
+                if isinstance(fault, NotFound) and getattr(fault, "unstaged", False):
+                    continue
+                if size and not isinstance(fault, ConnectionError):
+                    self.session.call(messages.Stage(token, 0, b""))
+                raise
+        raise TineError("the daemon could not finish the import; see its log and check the disk")
+
+
+def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    waiting = bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), framing.CHUNK_BYTES):
+            waiting += piece[start : start + framing.CHUNK_BYTES]
+            if len(waiting) >= framing.CHUNK_BYTES:
+                yield bytes(waiting)
+                waiting.clear()
+    if waiting:
+        yield bytes(waiting)

@@ -1,0 +1,124 @@
+import errno
+import itertools
+import threading
+
+import pytest
+
+from tests.support.engine import Driver
+from tests.support.sharing import chain
+from tine import OutcomeUnknown
+from tine._transfer.stores import Repository
+from tine_protocol import messages, parts, tinepack
+from tined.engine import arrivals
+from tined.store import shallow
+from tined.store.disk import Disk
+from tined.upkeep import fsck
+
+
+class Killed(BaseException):
+    pass
+
+
+class FailingDisk(Disk):
+    """Fails at one rename or unlink. Once killed, it does nothing more."""
+
+    left, fault = None, None
+
+    def _step(self):
+        if self.left is not None:
+            self.left -= 1
+            if self.left == -1 or (self.left < 0 and isinstance(self.fault, Killed)):
+                raise self.fault
+
+    def rename(self, source, target):
+        self._step()
+        super().rename(source, target)
+
+    def unlink(self, path):
+        if not path.endswith(".lock"):
+            self._step()
+        super().unlink(path)
+
+
+def arrive(engine, envelopes):
+    path = engine.disk.stage(parts.stream(envelopes.values()))
+    with engine.disk.open(path) as file:
+        arrival = arrivals.Arrival(engine, path, file)
+        arrival.check(None)
+        arrival.install()
+
+
+@pytest.mark.parametrize("fault", [Killed(), OSError(errno.EIO, "I/O error")], ids=["kill", "eio"])
+@pytest.mark.parametrize("compression", ["zstd", None])
+def test_an_import_is_whole_or_absent_wherever_it_stops(tmp_path, monkeypatch, compression, fault):
+    monkeypatch.setattr(arrivals, "PACK_OBJECTS_MAX", 2)
+    run, events, envelopes = chain("a", 2)
+    first = {run: envelopes.pop(run)}
+    del envelopes[cut := next(iter(envelopes))]
+    outcomes = set()
+    for step in itertools.count():
+        (folder := tmp_path / str(step)).mkdir()
+        driver = Driver(disk := FailingDisk.at(folder), compression)
+        arrive(driver.engine, first)
+        disk.left, disk.fault, stopped = step, fault, None
+        try:
+            arrive(driver.engine, envelopes)
+        except (Killed, OSError) as cause:
+            stopped = cause
+        driver.die()
+        disk.left = None
+        engine = Driver(disk, compression).engine
+        arrivals.finish_interrupted(engine)
+        state = set(engine.contents.ids("")), shallow.read(disk)
+        whole, absent = ({run, *envelopes}, {cut}), ({run}, set(events))
+        assert state in (whole, absent)
+        if isinstance(stopped, OSError):
+            assert (state == whole) == isinstance(stopped, OutcomeUnknown)
+        assert fsck.check(engine, deep=True).errors == []
+        assert not list(disk.walk(arrivals.UNFINISHED))
+        outcomes.add(state == whole)
+        engine.close()
+        disk.close()
+        if not stopped:
+            break
+    assert outcomes == {True, False}
+
+
+def test_an_import_outlasts_a_daemon_restart(daemon, repo, monkeypatch):
+    monkeypatch.setattr("tine_protocol.framing.CHUNK_BYTES", 500)
+    _, _, envelopes = chain("a", 10)
+    attempts = []
+
+    def stream():
+        attempts.append(1)
+        for n, item in enumerate(envelopes.items()):
+            if n == 10 and len(attempts) == 1:
+                daemon.crash_and_restart()
+                assert not repo.iter_oids()
+            yield item
+
+    assert Repository(repo._session).install(stream, []).objects == len(envelopes)
+    assert len(attempts) == 2
+    daemon.crash_and_restart()
+    assert repo.iter_oids() == sorted(envelopes)
+
+
+def test_pruning_never_leaves_an_import_with_dangling_links(repo):
+    stop = threading.Event()
+
+    def prune():
+        while not stop.is_set():
+            repo._session.call(messages.Gc(prune=True, grace_seconds=0), messages.GcReport)
+            pruned.append(1)
+
+    pruned = []
+    (pruner := threading.Thread(target=prune)).start()
+    try:
+        for n in itertools.takewhile(lambda _: len(pruned) < 4, itertools.count()):
+            assert pruner.is_alive()
+            for item in chain(f"r{n % 3}", 2)[2].items():
+                repo.import_pack(tinepack.encode(dict([item])))
+    finally:
+        stop.set()
+        pruner.join()
+    assert repo.fsck().errors == ()

@@ -1,0 +1,97 @@
+"""Imports: a client stages a stream of objects, which then becomes visible whole or not at all."""
+
+import secrets
+from dataclasses import dataclass
+
+from anyio import to_thread
+
+from tine_protocol import messages
+from tine_protocol.errors import LimitExceeded, NotFound
+from tined.daemon.repository import Repository
+from tined.engine.arrivals import Arrival
+from tined.engine.recording import Caller
+from tined.store.disk import STAGING, File
+
+STREAMS_MAX = 64
+"""For each client."""
+
+
+@dataclass
+class _Stream:
+    path: str
+    file: File
+    size: int = 0
+
+
+def _lost() -> NotFound:
+    return NotFound("the staged objects are gone; send them again", unstaged=True)
+
+
+class Imports:
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._engine = repository.engine
+        self._streams: dict[tuple[str, str], _Stream] = {}
+        """A request takes its stream out while it works on it."""
+
+    async def stage(self, caller: Caller, request: messages.Stage) -> None:
+        key = caller.process.client, request.token
+        stream = self._streams.pop(key, None)
+        try:
+            if not request.data:
+                return
+            self._engine.log.admit(request.offset + len(request.data))
+            if stream is None and not request.offset:
+                stream = self._begin(key[0])
+            if stream is None or request.offset > stream.size:
+                raise _lost()
+            await to_thread.run_sync(stream.file.write, request.offset, request.data)
+            stream.size = max(stream.size, request.offset + len(request.data))
+            # A request that was sent again may have begun another stream meanwhile.
+            self._discard(self._streams.get(key))
+            self._streams[key], stream = stream, None
+        finally:
+            self._discard(stream)
+
+    def _begin(self, client: str) -> _Stream:
+        if sum(owner == client for owner, _ in self._streams) >= STREAMS_MAX:
+            raise LimitExceeded(f"a client has at most {STREAMS_MAX} imports under way")
+        path = f"{STAGING}/{secrets.token_hex(8)}"
+        self._engine.disk.make_directories(STAGING)
+        return _Stream(path, self._engine.disk.create(path))
+
+    async def install(self, caller: Caller, request: messages.Import) -> messages.Imported:
+        repository = self._repository
+        stream = self._streams.pop((caller.process.client, request.token), None)
+        try:
+            if stream is None or stream.size != request.size:
+                raise _lost()
+            async with repository.importing:
+                if not self._engine.disk.stat(stream.path):
+                    raise _lost()
+                arrival = Arrival(self._engine, stream.path, stream.file)
+                await to_thread.run_sync(arrival.check, request.boundary)
+                self._engine.log.admit(arrival.disk_bytes)
+                if arrival.needs_checkpoint:
+                    await repository.sync(caller.process.client)
+                await to_thread.run_sync(arrival.install)
+        finally:
+            self._discard(stream)
+        repository.layout_changes += 1
+        if arrival.new:
+            repository.note("import", f"{len(arrival.new)} objects", caller.name)
+        return messages.Imported(len(arrival.new), arrival.new_bytes)
+
+    async def tick(self) -> None:
+        for key in [key for key in self._streams if key[0] not in self._repository.clients]:
+            self._discard(self._streams.pop(key))
+
+    def close(self) -> None:
+        """The files go when the repository is next opened: another daemon may own it by now."""
+        while self._streams:
+            self._streams.popitem()[1].file.close()
+
+    def _discard(self, stream: _Stream | None) -> None:
+        if stream:
+            stream.file.close()
+            self._engine.disk.unlink(stream.path)

@@ -1,0 +1,260 @@
+"""Named remotes, and mirrors: which refs wait for each, and when a process is asked to push them.
+
+The daemon only reads its own feed and keeps time. The process does all that touches the remote.
+"""
+
+import contextlib
+import logging
+import random
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import msgspec
+from anyio import to_thread
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from tine_protocol import messages, remotes
+from tine_protocol.errors import CursorExpired, KernelError, TineError
+from tine_protocol.messages import Change, Cursor
+from tine_protocol.refnames import MAIN
+from tine_protocol.remotes import ANNOTATIONS, MirrorAnswer
+from tined.daemon import reads, sidecars
+from tined.daemon.repository import Repository
+from tined.store import remotes as stored
+
+logger = logging.getLogger(__name__)
+LIVE_SECONDS = 30.0
+"""Each push of a live run stores the list of all its events, so events alone wait this long."""
+PAUSE_SECONDS = 1.0
+PAUSE_SECONDS_MAX = 60.0
+_LINGER_SECONDS = 3.0
+_TICK_SECONDS = 0.25
+_ANSWER_BYTES_MAX = 256 << 20
+
+
+class _Wait(NamedTuple):
+    since: float
+    """By the wall clock, since a lag outlasts the daemon."""
+    due: float
+
+
+class _Mirror:
+    def __init__(self, name: str, url: str, settings: stored.Mirror) -> None:
+        self.name, self.url, self.settings = name, url, settings
+        self.waiting: dict[str, _Wait] = {}
+        """By ref name or prefix."""
+        self.sending: dict[str, _Wait] = {}
+        self.error: str | None = None
+        self.refused: dict[str, str] = {}
+        self.scope = anyio.CancelScope()
+        self.started = False
+        self._pause = PAUSE_SECONDS
+        self._resting_until = 0.0
+
+    def want(self, pattern: str, since: float, delay: float = 0) -> None:
+        wait = _Wait(since, time.monotonic() + delay)
+        earlier = self.waiting.get(pattern, wait)
+        self.waiting[pattern] = _Wait(min(since, earlier.since), min(wait.due, earlier.due))
+
+    def want_all(self, since: float) -> None:
+        for pattern in self.settings.refs:
+            self.want(pattern, since)
+
+    def note(self, change: Change, followed: str | None) -> None:
+        since, live = change.time_ns / 1e9, change.kind == "event"
+        if change.kind == "import" or (change.oid or "").startswith("a"):
+            self.want(ANNOTATIONS, since)
+        if change.ref and (live or change.kind == "ref"):
+            for ref in (change.ref, MAIN) if live and change.ref == followed else (change.ref,):
+                chosen = remotes.matches(ref, (*self.settings.refs, ANNOTATIONS))
+                if chosen and not remotes.is_hosted(ref):
+                    self.want(ref, since, LIVE_SECONDS if live else 0)
+
+    def take_due(self) -> bool:
+        if (now := time.monotonic()) >= self._resting_until:
+            due = [pattern for pattern, wait in self.waiting.items() if wait.due <= now]
+            self.sending = {pattern: self.waiting.pop(pattern) for pattern in due}
+        return bool(self.sending)
+
+    def conclude(self, answer: MirrorAnswer) -> None:
+        sent, self.sending, self.error = self.sending, {}, answer.error
+        self._pause = min(2 * self._pause, PAUSE_SECONDS_MAX) if answer.error else PAUSE_SECONDS
+        self._resting_until = time.monotonic() + self._pause * random.uniform(0.5, 1)
+        if answer.error:
+            for pattern, wait in sent.items():
+                self.want(pattern, wait.since)
+            return
+        self.refused = {r: why for r, why in self.refused.items() if r not in sent} | answer.refused
+        for ref in answer.refused:
+            self.want(ref, sent.get(ref, min(sent.values())).since, PAUSE_SECONDS_MAX)
+
+    @property
+    def fault(self) -> str | None:
+        return self.error or next((f"{ref}: {why}" for ref, why in self.refused.items()), None)
+
+    @property
+    def behind_since(self) -> float | None:
+        waits = (*self.waiting.values(), *self.sending.values())
+        return min(waits).since if waits else None
+
+
+class Mirrors:
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._engine = repository.engine
+        self._stored: stored.Remotes | None = None
+        self._mirrors: dict[str, _Mirror] = {}
+        self._changing = anyio.Lock()
+        self._cursor = self._now()
+
+    def _now(self) -> Cursor:
+        return Cursor(self._engine.log.state.epoch, self._engine.log.state.sequence)
+
+    def _origin(self) -> str:
+        return Path(self._engine.disk.path).as_uri()
+
+    def _load(self) -> stored.Remotes:
+        if self._stored is None:
+            self._adopt(stored.read(self._engine.disk))
+        assert self._stored
+        return self._stored
+
+    def _adopt(self, new: stored.Remotes) -> None:
+        self._stored = new
+        for name, mirror in list(self._mirrors.items()):
+            if mirror.settings is not new.mirrors.get(name):
+                self._mirrors.pop(name).scope.cancel()
+        for name in new.mirrors.keys() - self._mirrors.keys():
+            mirror = self._mirrors[name] = _Mirror(name, new.urls[name], new.mirrors[name])
+            # What happened while nobody served the repository is in no feed.
+            mirror.want_all(mirror.settings.failing_since or time.time())
+            if mirror.settings.origin != self._origin():
+                mirror.error = (
+                    "paused, since the repository was moved or copied; "
+                    "run `tine mirror add` again, in a copy with a --host of its own"
+                )
+                mirror.scope.cancel()
+
+    def _active(self) -> list[_Mirror]:
+        return [mirror for mirror in self._mirrors.values() if not mirror.scope.cancel_called]
+
+    def urls(self) -> dict[str, str]:
+        return self._load().urls
+
+    async def change(self, caller: str, request: messages.SetRemote | messages.SetMirror) -> None:
+        self._engine.log.admit(0)
+        name = remotes.check_name(request.name)
+        async with self._changing:
+            urls, mirrors = dict(self._load().urls), dict(self._load().mirrors)
+            if isinstance(request, messages.SetRemote):
+                if name in mirrors and request.url != urls[name]:
+                    raise KernelError(f"{name} is mirrored to; run `tine mirror remove {name}`")
+                urls.pop(name, None)
+                if request.url is not None:
+                    urls[name] = remotes.check_url(request.url)
+            elif request.host is None:
+                mirrors.pop(name, None)
+            elif name not in urls:
+                raise KernelError(f"no remote is called {name}; add it with `tine remote add`")
+            else:
+                host = remotes.check_name(request.host, "host")
+                patterns = list(map(remotes.check_pattern, request.refs or remotes.EVERYTHING))
+                mirrors[name] = stored.Mirror(host, patterns, self._origin())
+            new = stored.Remotes(1, urls, mirrors)
+            await to_thread.run_sync(stored.write, self._engine.disk, new)
+            self._adopt(new)
+        self._repository.note("settings", f"remotes.{name}", caller)
+
+    async def status(self) -> list[messages.MirrorStatus]:
+        if not self._engine.owner:
+            return []
+        with contextlib.suppress(TineError, OSError):
+            await self.tick()
+        return [
+            messages.MirrorStatus(
+                name,
+                mirror.url,
+                mirror.settings.host,
+                mirror.settings.refs,
+                caught_up=mirror.behind_since is None,
+                lag_seconds=round(max(time.time() - (mirror.behind_since or float("inf")), 0), 3),
+                error=mirror.fault,
+            )
+            for name, mirror in sorted(self._mirrors.items())
+        ]
+
+    async def tick(self) -> None:
+        """Take note of what has changed."""
+        async with self._changing:
+            settings = self._load()
+            await self._read_feed()
+            # `git clean` takes the file along with the journal.
+            changed = bool(settings.urls) and not self._engine.disk.stat(stored.PATH)
+            for mirror in self._active():
+                was = mirror.settings.failing_since
+                since = mirror.behind_since if mirror.fault or was else None
+                if (since is None) != (was is None):
+                    mirror.settings.failing_since, changed = since, True
+            if changed and not self._engine.log.refusal and self._repository.exists():
+                await to_thread.run_sync(stored.write, self._engine.disk, settings)
+
+    async def _read_feed(self) -> None:
+        end = self._now()
+        while self._mirrors and self._cursor.sequence < end.sequence:
+            try:
+                page = await reads.handle(self._repository, messages.ReadFeed(self._cursor))
+            except CursorExpired:
+                for mirror in self._mirrors.values():
+                    mirror.want_all(time.time())
+                break
+            followed = self._engine.refs.followed()
+            for change in page.changes:
+                for mirror in self._mirrors.values():
+                    mirror.note(change, followed)
+            self._cursor = page.cursor
+        self._cursor = max(self._cursor, end, key=lambda cursor: cursor.sequence)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            while True:
+                self._repository.mirroring = any(m.waiting or m.sending for m in self._active())
+                for mirror in self._active():
+                    if not mirror.started:
+                        mirror.started = True
+                        tasks.start_soon(self._keep_up, mirror)
+                await anyio.sleep(_TICK_SECONDS)
+
+    async def _keep_up(self, mirror: _Mirror) -> None:
+        with mirror.scope:
+            while True:
+                try:
+                    if mirror.take_due():
+                        await self._converse(mirror)
+                except (OSError, ValueError, anyio.IncompleteRead, anyio.BrokenResourceError):
+                    self._conclude(mirror, MirrorAnswer("its process failed; see the daemon's log"))
+                await anyio.sleep(_TICK_SECONDS)
+
+    async def _converse(self, mirror: _Mirror) -> None:
+        arguments = self._engine.disk.path, mirror.url, mirror.settings.host
+        address = self._repository.address
+        async with sidecars.running("tine._transfer.mirror", arguments, address) as process:
+            assert process.stdin and process.stdout
+            answers = BufferedByteReceiveStream(process.stdout)
+            used = time.monotonic()
+            while time.monotonic() - used < _LINGER_SECONDS:
+                if not (mirror.sending or mirror.take_due()):
+                    await anyio.sleep(_TICK_SECONDS)
+                    continue
+                await process.stdin.send(msgspec.json.encode(list(mirror.sending)) + b"\n")
+                line = await answers.receive_until(b"\n", _ANSWER_BYTES_MAX)
+                self._conclude(mirror, msgspec.json.decode(line, type=MirrorAnswer))
+                used = time.monotonic()
+
+    def _conclude(self, mirror: _Mirror, answer: MirrorAnswer) -> None:
+        before = mirror.fault
+        mirror.conclude(answer)
+        if bool(mirror.fault) != bool(before):
+            news = mirror.fault or "working again"
+            logger.warning("%r: mirror %s: %r", self._engine.disk.path, mirror.name, news)
