@@ -1,5 +1,9 @@
 """Record and read agent runs through the tined daemon. The names here are the public SDK."""
 
+from typing import TYPE_CHECKING, Any
+
+from tine._history.feed import Change
+from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
 from tine._repo import FsckResult, Repo
@@ -15,6 +19,7 @@ from tine_protocol.errors import (
     NoRepository,
     NotFound,
     OutcomeUnknown,
+    PromotionRefused,
     ReadOnly,
     RefBusy,
     RefConflict,
@@ -27,12 +32,17 @@ from tine_protocol.errors import (
 )
 from tine_protocol.objects import Envelope
 
+if TYPE_CHECKING:
+    from tine._portable.run import Run
+
 __all__ = [
+    "Change",
     "CursorExpired",
     "Damaged",
     "Denied",
     "Envelope",
     "FsckResult",
+    "IncompleteWarning",
     "KernelError",
     "LimitExceeded",
     "LogEntry",
@@ -40,11 +50,13 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "PackResult",
+    "PromotionRefused",
     "ReadOnly",
     "Recorder",
     "RefBusy",
     "RefConflict",
     "Repo",
+    "Run",
     "RunClosed",
     "SignatureError",
     "SpanConflict",
@@ -54,3 +66,12 @@ __all__ = [
     "TraceEvent",
     "Unavailable",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Run` is imported on first use, which keeps `import tine` short."""
+    if name != "Run":
+        raise AttributeError(f"module 'tine' has no attribute {name!r}")
+    from tine._portable.run import Run
+
+    return Run

@@ -14,6 +14,8 @@ Lookup: TypeAlias = Callable[[str], Payload | None]
 
 STATUSES = ("running", "paused", "completed", "failed")
 EVENT_BLOBS = ("input_blob", "output_blob", "artifact_blob")
+ERROR = "tined.error"
+"""The attribute that describes the exception of a step that failed."""
 WHOLE_USAGE = frozenset(
     ("input", "output", "cache_read", "cache_write_5m", "cache_write_1h", "reasoning", "total")
 )
@@ -70,6 +72,11 @@ def check_usage(usage: object) -> None:
 def check_status(status: object) -> None:
     if status not in STATUSES:
         raise KernelError(f"invalid run status {status!r:.40}; use one of {', '.join(STATUSES)}")
+
+
+def check_span(span: str, parent: str | None, causes: Sequence[str]) -> None:
+    if span == parent or span in causes:
+        raise KernelError(f"dependency cycle: span {span!r:.80} names itself")
 
 
 def dependencies(event: Payload) -> list[str]:

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 from anyio import to_thread
 
-from tine_protocol import messages, refnames
+from tine_protocol import messages, queries, refnames
 from tine_protocol.errors import TineError
 from tined.daemon.health import Health
 from tined.daemon.imports import Imports
+from tined.daemon.index import Index
 from tined.daemon.mirrors import Mirrors
 from tined.daemon.outside import Outside
 from tined.daemon.packing import Packing
@@ -28,7 +30,8 @@ class Served:
     def __init__(self, repository: Repository, crew: Crew, fsck_interval_seconds: float) -> None:
         self.repository = repository
         self.health = Health(repository, crew, fsck_interval_seconds)
-        self.packing = Packing(repository, crew, self.health)
+        self.index = Index(repository, crew)
+        self.packing = Packing(repository, crew, self.health, self.index)
         self.outside = Outside(repository, self.health)
         self.imports = Imports(repository)
         self.mirrors = Mirrors(repository)
@@ -43,6 +46,7 @@ class Served:
                 if self.repository.engine.owner:
                     duties.start_soon(self._repeat, "background fsck", self.health.tick)
                     duties.start_soon(self._repeat, "background packing", self.packing.tick)
+                    duties.start_soon(self._repeat, "indexing", self.index.tick)
                     duties.start_soon(self._repeat, "importing", self.imports.tick)
                     duties.start_soon(self._repeat, "mirroring", self.mirrors.tick)
                     duties.start_soon(self.mirrors.run)
@@ -51,6 +55,7 @@ class Served:
         finally:
             with anyio.CancelScope(shield=True):
                 await self.repository.close()
+                self.index.close()
                 self.imports.close()
 
     async def _repeat(self, name: str, duty: Callable[[], Awaitable[None]]) -> None:
@@ -73,6 +78,11 @@ class Served:
         """Look for outside changes now, rather than when the watcher gets to them."""
         if self.repository.engine.owner and self.repository.exists():
             await self.outside.rescan("refs")
+
+    async def query(self, request: queries.Query) -> Any:
+        if self.outside.is_quick_to_rescan:
+            await self.catch_up()
+        return await self.index.answer(request)
 
     async def repair(self, caller: str, request: messages.Repair) -> list[str]:
         repository, engine, dry_run = self.repository, self.repository.engine, request.dry_run
