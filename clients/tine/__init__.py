@@ -6,10 +6,9 @@ from tine._history.feed import Change
 from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
-from tine._repo import FsckResult, Repo
+from tine._repo import FsckResult, PackResult, Repo
 from tine._step import Step
 from tine._trace import TraceEvent
-from tine._transfer.packfiles import PackResult
 from tine_protocol.errors import (
     CursorExpired,
     Damaged,

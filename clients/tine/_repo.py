@@ -19,8 +19,6 @@ from tine._history.search import SearchResult
 from tine._history.walks import LogEntry
 from tine._recording import content
 from tine._recording.values import whole_text
-from tine._transfer import packfiles
-from tine._transfer.packfiles import PackResult
 from tine_protocol import messages, objects, queries, refnames, signing
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
@@ -40,6 +38,14 @@ class FsckResult:
     objects: int
     refs: int
     errors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PackResult:
+    pack_id: str
+    objects: tuple[str, ...]
+    bytes_written: int
+    """Of the objects that were new, uncompressed."""
 
 
 class Repo:
@@ -308,11 +314,15 @@ class Repo:
 
     def pack(self, oids: Iterable[str] | None = None) -> bytes:
         """A TINEPACK3 of exactly these objects, or of all."""
+        from tine._transfer import packfiles
+
         return packfiles.pack(self._session, oids)
 
     def import_pack(self, data: bytes) -> PackResult:
         """Store all the objects of a TINEPACK3, or none."""
-        return packfiles.import_pack(self._session, data)
+        from tine._transfer import packfiles
+
+        return PackResult(*packfiles.import_pack(self._session, data))
 
     def fsck(self, *, deep: bool = True) -> FsckResult:
         report = self._session.call(messages.Fsck(deep), messages.FsckReport)

@@ -1,11 +1,13 @@
 import errno
 import itertools
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
+from tests.support import wait_for
 from tests.support.engine import Driver
-from tests.support.sharing import chain
+from tests.support.sharing import chain, sealed
 from tine import OutcomeUnknown
 from tine._transfer.stores import Repository
 from tine_protocol import messages, parts, tinepack
@@ -103,22 +105,15 @@ def test_an_import_outlasts_a_daemon_restart(daemon, repo, monkeypatch):
     assert repo.iter_oids() == sorted(envelopes)
 
 
-def test_pruning_never_leaves_an_import_with_dangling_links(repo):
-    stop = threading.Event()
-
-    def prune():
-        while not stop.is_set():
-            repo._session.call(messages.Gc(prune=True, grace_seconds=0), messages.GcReport)
-            pruned.append(1)
-
-    pruned = []
-    (pruner := threading.Thread(target=prune)).start()
-    try:
-        for n in itertools.takewhile(lambda _: len(pruned) < 4, itertools.count()):
-            assert pruner.is_alive()
-            for item in chain(f"r{n % 3}", 2)[2].items():
-                repo.import_pack(tinepack.encode(dict([item])))
-    finally:
-        stop.set()
-        pruner.join()
+def test_a_prune_spares_what_an_import_has_linked_to(repo):
+    old = [repo.put("blob", b"garbage %d" % n) for n in range(300)]
+    repo.sync()
+    request = messages.Gc(prune=True, grace_seconds=0.5)
+    wait_for(lambda: repo._session.call(replace(request, dry_run=True), messages.GcReport).pruned)
+    with ThreadPoolExecutor(1) as pool:
+        pruning = pool.submit(repo._session.call, request, messages.GcReport)
+        while old and not pruning.done():
+            oid, raw = sealed("event", {"input_blob": old.pop()})
+            repo.import_pack(tinepack.encode({oid: raw}))
+        assert pruning.result().pruned
     assert repo.fsck().errors == ()

@@ -1,6 +1,7 @@
 import contextlib
 import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,9 @@ from tests.support.daemon import Daemon
 from tests.support.sharing import annotate, attest, cli, do, refusal, stored_chain
 from tine import Recorder, Repo
 from tine_protocol import refnames
+from tine_protocol.messages import Change
+from tine_protocol.remotes import MirrorAnswer
+from tined.daemon import mirror_queue
 
 
 def mirror_of(repo):
@@ -135,3 +139,25 @@ def test_an_idle_daemon_stays_until_it_has_caught_up(tmp_path, new, monkeypatch)
         lock.unlink()
         assert daemon.process.wait(120) == 0
     assert hub.read_ref("heads/hosts/h/a") == run
+
+
+def test_a_mirror_backs_off_and_lets_live_events_gather(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(mirror_queue, "time", clock)
+    queue = mirror_queue.MirrorQueue(["heads/"])
+
+    def seconds_until_due():
+        start = clock.now
+        while not queue.take_due():
+            clock.now += 1
+        return clock.now - start
+
+    queue.note(Change(1, 5 * 10**9, "a", "event", "heads/live", "event:x"), "heads/live")
+    assert seconds_until_due() == mirror_queue.LIVE_SECONDS
+    assert set(queue.sending) == {"heads/live", "heads/main"}
+    for longest in 2, 4, 8, 16, 32, 60, 60:
+        queue.conclude(MirrorAnswer("down"))
+        assert (queue.behind_since, queue.fault) == (5, "down")
+        assert longest / 2 <= seconds_until_due() <= longest
+    queue.conclude(MirrorAnswer())
+    assert (queue.behind_since, queue.fault) == (None, None)

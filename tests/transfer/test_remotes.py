@@ -113,3 +113,11 @@ def test_a_url_with_credentials_is_neither_stored_nor_printed(repo, url):
     for arguments in ["remote", "add", "x", url], ["fetch", url], ["remote", "add", url, "x"]:
         assert "hunter2" not in refusal(repo, *arguments)
     assert do(repo, "remote")["remotes"] == {}
+
+
+def test_a_remotes_promotion_gate_holds_against_a_push(repo, new):
+    hub, run = new("hub"), recorded(repo, "a")
+    cli("config", "gates.prod", '{"min_score": 0.5}', "--repo", hub.path)
+    repo.promote(run, "prod")
+    outcome = do(repo, "push", hub.path, "--all", status=1)
+    assert list(outcome["refused"]) == ["promotions/prod"] and hub.read_ref("heads/a") == run

@@ -8,7 +8,9 @@ import pytest
 
 from tests.support import recorded, s3
 from tests.support.sharing import cli, do, refusal, stored_chain
+from tine import Denied, TineError
 from tine._transfer import catalog
+from tine._transfer.s3 import settings
 from tine_protocol import parts
 
 
@@ -16,10 +18,10 @@ def test_requests_do_not_grow_with_the_history(
     repo, new, bucket, proxy, minio, tmp_path, monkeypatch
 ):
     # Small levels, so that this history fills and spills all of them.
-    monkeypatch.setattr(catalog, "LEVEL_BYTES", (1500, 4000, 9000))
+    monkeypatch.setattr(catalog, "LEVEL_BYTES", (600, 1200, 2400))
     follower = new("follower")
     pushes, fetches, tiers = [], [], set()
-    for n in range(40):
+    for n in range(17):
         stored_chain(repo, f"r{n}", 3)
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
         assert do(repo, "push", bucket, f"r{n}")["objects"] == 7
@@ -180,3 +182,12 @@ def test_credentials_are_found_but_never_stored_or_printed(repo, bucket, tmp_pat
     for folder, _, names in (*os.walk(repo.path), *os.walk(tmp_path / "cache")):
         for name in names:
             assert b"dummy-" not in (tmp_path / folder / name).read_bytes()
+
+
+def test_settings_are_refused_before_any_client_exists(monkeypatch):
+    with pytest.raises(Denied, match="no AWS credentials"):
+        settings()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://id:hunter2@127.0.0.1:1")
+    with pytest.raises(TineError, match="without credentials") as refused:
+        settings()
+    assert "hunter2" not in str(refused.value)

@@ -1,5 +1,8 @@
-from tests.support import fields
+import pytest
+
+from tests.support import fields, recorded
 from tests.support.sharing import attest, cli, do, refusal, sealed, stored_chain
+from tine import KernelError, Recorder, TineError
 from tine_protocol import tinepack
 
 
@@ -71,3 +74,37 @@ def test_too_many_boundaries_are_refused_with_the_smallest_depth(repo, new, tmp_
     note = sealed("annotation", {"evidence_ids": absent})
     (tmp_path / "p").write_bytes(tinepack.encode(dict([note])))
     assert "10,001 links" in refusal(copy, "unpack", tmp_path / "p")
+
+
+def test_reading_stops_at_the_boundary_and_building_refuses(repo, new, tmp_path):
+    run = recorded(repo, "a", steps=5, status="paused")
+    recorded(repo, "b", steps=5)
+    events = fields(repo, run)["events"]
+    cli("clone", repo.path, tmp_path / "copy", "--depth", 2)
+    copy, remedy = new("copy"), "tine fetch --unshallow"
+    reads = [["repo-log", "a"], ["context", events[-1]], ["repo-diff", "a", "b"], ["diff", "a", "b"]]
+    for arguments in reads:
+        found = do(copy, *arguments)
+        assert found["lower_bound"] is True and events[2] in found["cut"], arguments
+        shown = cli(*arguments, "--repo", copy.path)
+        assert remedy in shown.stdout + shown.stderr, arguments
+    assert do(copy, "repo-log", "a")["count"] == do(copy, "context", events[-1])["count"] == 2
+    builds = [
+        ["repo-show", "a"],
+        ["repo-fork", "a", "--from-event", events[-1], "--ref", "fork"],
+        ["repo-resume", "a", "--ref", "resumed"],
+    ]
+    for arguments in builds:
+        assert remedy in refusal(copy, *arguments), arguments
+    with pytest.raises(KernelError, match=remedy):
+        copy.load_run("heads/a")
+    with pytest.raises(TineError, match=remedy):
+        Recorder.resume(copy, "heads/a")
+    assert not copy.search("b step 0") and copy.search("b step 4")
+
+    do(copy, "fetch", "--unshallow")
+    assert not any(do(copy, *arguments)["lower_bound"] for arguments in reads)
+    for arguments in builds:
+        do(copy, *arguments)
+    assert len(copy.load_run("heads/a").steps) == 5
+    assert copy.search("b step 0")

@@ -1,4 +1,4 @@
-"""Named remotes, and mirrors: which refs wait for each, and when a process is asked to push them.
+"""Named remotes, and the processes that push to mirrors.
 
 The daemon only reads its own feed and keeps time. The process does all that touches the remote.
 """
@@ -21,83 +21,23 @@ from tine_protocol.messages import Change, Cursor
 from tine_protocol.refnames import MAIN
 from tine_protocol.remotes import ANNOTATIONS, MirrorAnswer
 from tined.daemon import reads, sidecars
+from tined.daemon.mirror_queue import MirrorQueue
 from tined.daemon.repository import Repository
 from tined.store import remotes as stored
 
 logger = logging.getLogger(__name__)
-LIVE_SECONDS = 30.0
-"""Each push of a live run stores the list of all its events, so events alone wait this long."""
-PAUSE_SECONDS = 1.0
-PAUSE_SECONDS_MAX = 60.0
 _LINGER_SECONDS = 3.0
 _TICK_SECONDS = 0.25
 _ANSWER_BYTES_MAX = 256 << 20
+_PROCESS_FAULTS = (OSError, ValueError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError)
 
 
-class _Wait(NamedTuple):
-    since: float
-    """By the wall clock, since a lag outlasts the daemon."""
-    due: float
-
-
-class _Mirror:
+class _Mirror(MirrorQueue):
     def __init__(self, name: str, url: str, settings: stored.Mirror) -> None:
+        super().__init__(settings.refs)
         self.name, self.url, self.settings = name, url, settings
-        self.waiting: dict[str, _Wait] = {}
-        """By ref name or prefix."""
-        self.sending: dict[str, _Wait] = {}
-        self.error: str | None = None
-        self.refused: dict[str, str] = {}
         self.scope = anyio.CancelScope()
         self.started = False
-        self._pause = PAUSE_SECONDS
-        self._resting_until = 0.0
-
-    def want(self, pattern: str, since: float, delay: float = 0) -> None:
-        wait = _Wait(since, time.monotonic() + delay)
-        earlier = self.waiting.get(pattern, wait)
-        self.waiting[pattern] = _Wait(min(since, earlier.since), min(wait.due, earlier.due))
-
-    def want_all(self, since: float) -> None:
-        for pattern in self.settings.refs:
-            self.want(pattern, since)
-
-    def note(self, change: Change, followed: str | None) -> None:
-        since, live = change.time_ns / 1e9, change.kind == "event"
-        if change.kind == "import" or (change.oid or "").startswith("a"):
-            self.want(ANNOTATIONS, since)
-        if change.ref and (live or change.kind == "ref"):
-            for ref in (change.ref, MAIN) if live and change.ref == followed else (change.ref,):
-                chosen = remotes.matches(ref, (*self.settings.refs, ANNOTATIONS))
-                if chosen and not remotes.is_hosted(ref):
-                    self.want(ref, since, LIVE_SECONDS if live else 0)
-
-    def take_due(self) -> bool:
-        if (now := time.monotonic()) >= self._resting_until:
-            due = [pattern for pattern, wait in self.waiting.items() if wait.due <= now]
-            self.sending = {pattern: self.waiting.pop(pattern) for pattern in due}
-        return bool(self.sending)
-
-    def conclude(self, answer: MirrorAnswer) -> None:
-        sent, self.sending, self.error = self.sending, {}, answer.error
-        self._pause = min(2 * self._pause, PAUSE_SECONDS_MAX) if answer.error else PAUSE_SECONDS
-        self._resting_until = time.monotonic() + self._pause * random.uniform(0.5, 1)
-        if answer.error:
-            for pattern, wait in sent.items():
-                self.want(pattern, wait.since)
-            return
-        self.refused = {r: why for r, why in self.refused.items() if r not in sent} | answer.refused
-        for ref in answer.refused:
-            self.want(ref, sent.get(ref, min(sent.values())).since, PAUSE_SECONDS_MAX)
-
-    @property
-    def fault(self) -> str | None:
-        return self.error or next((f"{ref}: {why}" for ref, why in self.refused.items()), None)
-
-    @property
-    def behind_since(self) -> float | None:
-        waits = (*self.waiting.values(), *self.sending.values())
-        return min(waits).since if waits else None
 
 
 class Mirrors:
@@ -232,7 +172,7 @@ class Mirrors:
                 try:
                     if mirror.take_due():
                         await self._converse(mirror)
-                except (OSError, ValueError, anyio.IncompleteRead, anyio.BrokenResourceError):
+                except _PROCESS_FAULTS:
                     self._conclude(mirror, MirrorAnswer("its process failed; see the daemon's log"))
                 await anyio.sleep(_TICK_SECONDS)
 

@@ -14,14 +14,6 @@ from tine_protocol.errors import KernelError, LimitExceeded, NotFound, ReadOnly
 from tine_protocol.messages import Imported
 
 
-@dataclass(frozen=True)
-class PackResult:
-    pack_id: str
-    objects: tuple[str, ...]
-    bytes_written: int
-    """Of the objects that were new, uncompressed."""
-
-
 class Written(NamedTuple):
     pack_id: str
     size: int
@@ -60,10 +52,11 @@ def pack(session: Session, oids: Iterable[str] | None) -> bytes:
         raise LimitExceeded(f"{limit}; `tine pack` writes more as a set of parts") from None
 
 
-def import_pack(session: Session, data: bytes) -> PackResult:
+def import_pack(session: Session, data: bytes) -> tuple[str, tuple[str, ...], int]:
+    """The pack's id, its objects, and the size of those that were new."""
     contents = tinepack.decode(bytes(data))
     imported = Repository(session).install(lambda: iter(contents.envelopes.items()), None)
-    return PackResult(contents.pack_id, tuple(contents.envelopes), imported.size)
+    return contents.pack_id, tuple(contents.envelopes), imported.size
 
 
 def part_path(path: Path, number: int) -> Path:

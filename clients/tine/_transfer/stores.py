@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from tine._client.session import Session
 from tine._history import reader
 from tine_protocol import framing, messages, parts
-from tine_protocol.errors import KernelError, NotFound, RefBusy, RefConflict, TineError
+from tine_protocol.errors import KernelError, NotFound, PromotionRefused, RefBusy, RefConflict, TineError
 from tine_protocol.messages import Failure, Imported
 
 Report: TypeAlias = Callable[[int, int], None]
@@ -132,7 +132,7 @@ class Repository:
             except RefConflict as conflict:
                 if conflict.current != move.new:
                     refused[move.ref] = lost_race(conflict.current)
-            except (RefBusy, KernelError) as fault:
+            except (RefBusy, KernelError, PromotionRefused) as fault:
                 refused[move.ref] = str(fault)
         return refused
 

@@ -88,8 +88,7 @@ def _chosen(repo: Repo, targets: list[str], depth: int | None) -> list[str]:
             roots += found.values()
             continue
         oid = names.resolve(repo, target)
-        is_id = ":" in target or oid[-64:].startswith(target)
-        (alone if is_id and not depth else roots).append(oid)
+        (roots if depth or names.holder(repo, target) else alone).append(oid)
     chosen = exchange.Exchange(source, None, progress.bar)
     chosen.choose(roots, exchange.Depth(depth))
     return list(dict.fromkeys([*chosen.order(), *alone]))
