@@ -10,11 +10,14 @@ import socket
 import stat
 import sys
 from pathlib import Path
+from typing import Any
 
 import anyio
 
 from tine_protocol import addresses
 from tine_protocol.errors import TineError
+from tined.daemon import config, otlp
+from tined.daemon.config import Config
 from tined.daemon.server import serve
 
 EXIT_ALREADY_RUNNING = 3
@@ -22,32 +25,69 @@ EXIT_ALREADY_RUNNING = 3
 _SWITCH_SECONDS = 0.001
 
 
+def _absolute(text: str) -> str:
+    return str(Path(text).absolute())
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="tined", description="Serve .tine repositories. Clients start this by themselves."
+        prog="tined",
+        description="Serve .tine repositories. Clients start this by themselves.",
+        allow_abbrev=False,
     )
-    parser.add_argument(
-        "--socket", metavar="PATH", help="where to listen (default: the user's own socket)"
-    )
-    parser.add_argument(
-        "--idle-exit", type=float, metavar="SECONDS", help="exit after this long without clients"
-    )
-    parser.add_argument(
-        "--fsck-interval",
-        type=float,
-        default=86400,
-        metavar="SECONDS",
-        help="reread everything this often",
-    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--check-config", action="store_true", help="check the settings and exit")
     parser.add_argument("--detach", action="store_true", help="return once the socket listens")
+    group = parser.add_argument_group("settings, which override the file's")
+
+    def setting(flag: str, key: str, kind: Any, metavar: str, help: str, **more: Any) -> None:
+        group.add_argument(flag, dest=f"={key}", type=kind, metavar=metavar, help=help, **more)
+
+    setting("--socket", "socket", _absolute, "PATH", "where to listen (default: the user's socket)")
+    setting("--idle-exit", "idle_exit_seconds", float, "SECONDS", "exit when unused for this long")
+    setting(
+        "--fsck-interval",
+        "upkeep.fsck_interval_seconds",
+        float,
+        "SECONDS",
+        "reread everything this often",
+    )
+    setting("--otlp", "otlp.listen", str, "HOST:PORT", "receive OpenTelemetry traces over HTTP")
+    setting("--otlp-repo", "otlp.repo", _absolute, "PATH", "the repository that stores them")
+    setting("--otlp-token-file", "otlp.token_file", _absolute, "FILE", "the bearer token to demand")
+    setting(
+        "--otlp-quiet-seconds",
+        "otlp.quiet_seconds",
+        float,
+        "N",
+        "how long a trace must be quiet to count as finished",
+    )
     return parser
+
+
+def _configure(options: argparse.Namespace) -> Config:
+    flags = {k[1:]: v for k, v in vars(options).items() if k.startswith("=") and v is not None}
+    settings = config.load(options.config, flags)
+    if settings.socket:
+        addresses.check_length(settings.socket)
+    if settings.otlp:
+        otlp.check(settings.otlp)
+    return settings
 
 
 def main() -> int:
     options = _parser().parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        path = Path(options.socket).absolute() if options.socket else addresses.user_socket()
+        settings = _configure(options)
+    except TineError as fault:
+        print(f"tined: {fault}", file=sys.stderr)
+        return 1
+    if options.check_config:
+        print(f"{options.config or 'The flags'}: no faults")
+        return 0
+    try:
+        path = settings.socket or addresses.user_socket()
         listener = _listen(path)
     except (OSError, TineError) as fault:
         print(f"tined: cannot listen: {fault}", file=sys.stderr)
@@ -63,7 +103,7 @@ def main() -> int:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     try:
-        anyio.run(serve, listener, options.idle_exit, options.fsck_interval)
+        anyio.run(serve, listener, settings)
     finally:
         with contextlib.suppress(OSError):
             path.unlink()

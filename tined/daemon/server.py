@@ -11,6 +11,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from tine_protocol import credentials
+from tined.daemon import otlp
+from tined.daemon.config import Config
 from tined.daemon.connection import Connection
 from tined.daemon.registry import Registry
 from tined.daemon.watcher import watch
@@ -19,19 +21,19 @@ logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 
 
-async def serve(
-    listener: socket.socket, idle_exit_seconds: float | None, fsck_interval_seconds: float
-) -> None:
+async def serve(listener: socket.socket, config: Config) -> None:
     async with anyio.create_task_group() as tasks:
-        registry = Registry(tasks, listener.getsockname(), fsck_interval_seconds)
+        registry = Registry(tasks, listener.getsockname(), config.upkeep.fsck_interval_seconds)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with anyio.create_task_group() as accepting:
+                scope = accepting.cancel_scope
                 accepting.start_soon(_accept, listener, registry, tasks)
-                accepting.start_soon(_sweep, registry, idle_exit_seconds, accepting.cancel_scope)
+                accepting.start_soon(_sweep, registry, config.idle_exit_seconds, scope)
                 accepting.start_soon(watch, lambda: [s.outside for s in registry.open.values()])
-                logger.info("listening on %s", registry.address)
-                logger.info("stopping on %s", (await anext(signals)).name)
-                accepting.cancel_scope.cancel()
+                async with otlp.receiving(config.otlp, registry.address):
+                    logger.info("listening on %s", registry.address)
+                    logger.info("stopping on %s", (await anext(signals)).name)
+                scope.cancel()
             listener.close()
             await registry.close_all()
         tasks.cancel_scope.cancel()
