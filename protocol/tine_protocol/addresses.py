@@ -1,4 +1,4 @@
-"""Where a user's own daemon listens. The one module here that touches the disk."""
+"""Where daemons listen. The one module here that touches the disk."""
 
 import os
 import stat
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tine_protocol.errors import Denied, TineError
 
+SYSTEM_SOCKET = Path("/run/tined/tined.sock")
 _PATH_BYTES_MAX = 107
 _NAME = "tined.sock"
 

@@ -295,6 +295,27 @@ class Status(Struct, frozen=True):
     last_fsck: LastFsck | None
     problems: list[str]
     notices: list[str]
+    journal_bytes: int = 0
+    lag_seconds: float = 0
+
+
+class ReadLoad(Read, frozen=True, tag="load"):
+    pass
+
+
+class Load(Struct, frozen=True):
+    """Of the whole daemon, and the caller's role in it."""
+
+    role: Role
+    started_ns: int
+    resident_bytes: int
+    connections: int
+    connections_max: int
+    repositories: int
+    repositories_max: int
+    buffered_bytes: int
+    buffered_bytes_max: int
+    turned_away: dict[str, int]
 
 
 AnyRequest: TypeAlias = (
@@ -324,6 +345,7 @@ AnyRequest: TypeAlias = (
     | ReadSettings
     | Configure
     | ReadStatus
+    | ReadLoad
 )
 
 

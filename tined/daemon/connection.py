@@ -6,50 +6,72 @@ that does not read only stops itself.
 """
 
 import asyncio
-import contextlib
-import logging
 import os
-import pwd
-from collections import deque
 from collections.abc import Coroutine
 from functools import partial
 from types import CoroutineType
 from typing import Any, cast
 
+import anyio
 from anyio.abc import TaskGroup
 
 from tine_protocol import framing, messages
-from tine_protocol.credentials import Credentials
-from tine_protocol.errors import Denied, ProtocolError, StorageError, TineError, Unavailable
+from tine_protocol.errors import Denied, ProtocolError, TineError, Unavailable
+from tined.daemon import access, census
+from tined.daemon.load import Account
 from tined.daemon.registry import Registry
+from tined.daemon.replies import Framed, Outbox, explain, frame
 from tined.daemon.session import Session
 from tined.engine.recording import Caller
 from tined.journal.records import Writer
 
-logger = logging.getLogger(__name__)
 UNANSWERED_MAX = 64
-_WRITE_BYTES = 256 << 10
+HELLO_BYTES_MAX = 16 << 10
+TURN_REQUESTS = 32
+"""After this many, every other connection has its turn."""
+_READ_AHEAD_BYTES = 256 << 10
+_DISK_READS = (
+    messages.Get,
+    messages.Has,
+    messages.ListObjects,
+    messages.ListRefs,
+    messages.ReadReflog,
+)
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, registry: Registry, tasks: TaskGroup, peer: Credentials) -> None:
+    def __init__(self, registry: Registry, tasks: TaskGroup, peer: access.Peer) -> None:
         self._registry = registry
+        self._load = registry.load
         self._tasks = tasks
         self._peer = peer
+        self._restricted = peer.role != "admin"
+        self.account = Account(peer, self._hang_up, self._is_stalling)
         self._session: Session | None = None
         self._inbox = bytearray()
-        self._outbox: deque[bytes | memoryview] = deque()
+        self._request_bytes = 0
+        """What the request that is being waited for keeps in memory."""
         self._unanswered = 0
         self._waiting = False
-        self._congested = False
-        self._pumping = False
+        self._pump_due = False
+        self._progressed = False
+        self._made = self._lost = False
+        self._long_poll: anyio.CancelScope | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._made = True
+        self._outbox = Outbox(self._transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._inbox.clear()
         self._outbox.clear()
+        if self._long_poll:
+            self._long_poll.cancel()
+        self._account()
         if session := self._session:
+            session.take_chunks()
             session.repository.depart(session.caller.process.client, self._hang_up)
 
     def data_received(self, data: bytes) -> None:
@@ -57,38 +79,69 @@ class Connection(asyncio.Protocol):
         self._pump()
 
     def pause_writing(self) -> None:
-        self._congested = True
+        self._outbox.congested = True
 
     def resume_writing(self) -> None:
-        self._congested = False
-        self._drain()
-        self._pump()
+        self._outbox.congested, self._progressed = False, True
+        self._outbox.drain()
+        self._pump_soon()
 
     def _hang_up(self) -> None:
         self._transport.abort()
 
-    def _pump(self) -> None:
-        if self._pumping:
+    def _is_stalling(self) -> bool:
+        progressed, self._progressed = self._progressed, False
+        if progressed or self._lost or not self._made:
+            return False
+        if self._transport.get_write_buffer_size():
+            return True
+        owed = self._inbox or not self._session or self._session.chunk_bytes
+        return bool(owed) and not self._unanswered and self._ready()
+
+    def _account(self) -> None:
+        if self._lost and not self._waiting:
+            self._load.release(self.account)
             return
-        self._pumping = True
+        size = len(self._inbox) + self._outbox.size + self._request_bytes
+        size += self._session.chunk_bytes if self._session else 0
+        size += self._transport.get_write_buffer_size() if self._outbox.congested else 0
+        if size != self.account.held_bytes:
+            self._load.hold(self.account, size)
+
+    def _pump_soon(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            asyncio.get_running_loop().call_soon(self._pump, True)
+
+    def _pump(self, due: bool = False) -> None:
+        self._pump_due &= not due
         try:
-            while self._ready() and (body := framing.take_frame(self._inbox)) is not None:
+            for _ in range(0 if self._pump_due else TURN_REQUESTS):
+                if not (self._inbox and self._ready()):
+                    break
+                if not self._session and int.from_bytes(self._inbox[:4]) > HELLO_BYTES_MAX:
+                    raise ProtocolError("the first request must be hello, in a frame of 16 KiB")
+                if (body := framing.take_frame(self._inbox)) is None:
+                    break
                 self._begin(framing.decode_call(body))
+            else:
+                self._pump_soon()
         except TineError as fault:
             # There is no telling where the next frame starts.
-            self._send(0, fault)
+            self._load.note("garbage", f"hung up on {self._peer.name}: {str(fault)!r}")
+            self._inbox.clear()
+            self._outbox.send(0, fault)
             self._transport.close()
-        finally:
-            self._pumping = False
-        if len(self._inbox) > _WRITE_BYTES and not self._ready():
+        if len(self._inbox) > _READ_AHEAD_BYTES and (self._pump_due or not self._ready()):
             self._transport.pause_reading()
         else:
             self._transport.resume_reading()
+        self._account()
 
     def _ready(self) -> bool:
         return not (
             self._waiting
-            or self._congested
+            or self._outbox.congested
             or self._unanswered >= UNANSWERED_MAX
             or self._transport.is_closing()
             or (self._session and self._session.repository.closing)
@@ -96,60 +149,92 @@ class Connection(asyncio.Protocol):
 
     def _begin(self, call: messages.Call) -> None:
         self._unanswered += 1
+        session = self._session
+        self._progressed = session is not None
+        chunked = session.chunk_bytes if session else 0
         try:
             request = framing.decode_request(call)
-            result = self._session.handle(request) if self._session else self._greet(request)
+            if self._restricted:
+                request = self._authorise(request)
+            result = self._handle(request)
         except Exception as fault:
-            result = _explain(fault)
+            result = explain(fault)
         if isinstance(result, CoroutineType):
             self._waiting = True
-            if self._session:
-                self._session.repository.requests_running += 1
-            self._tasks.start_soon(self._finish, call.id, result, self._session)
+            self._request_bytes = len(call.request) + chunked
+            self._request_bytes -= session.chunk_bytes if session else 0
+            if session:
+                session.repository.requests_running += 1
+            self._tasks.start_soon(self._finish, call.id, type(request), result, session)
         else:
             self._answer(call.id, result)
 
-    async def _finish(
-        self, call_id: int, work: Coroutine[Any, Any, Any], session: Session | None
-    ) -> None:
+    def _handle(self, request: messages.AnyRequest) -> Any:
+        if not self._session:
+            return self._greet(request)
+        if type(request) is messages.ReadLoad:
+            return census.take(self._registry, self._peer)
+        return self._session.handle(request)
+
+    def _authorise(self, request: messages.AnyRequest) -> messages.AnyRequest:
+        def ref_value(name: str) -> str | None:
+            return self._session.repository.engine.refs.value(name) if self._session else None
+
         try:
-            result = await work
+            return access.authorise(self._peer, request, ref_value)
+        except Denied as refusal:
+            self._load.note("denied", f"refused {self._peer.name}: {refusal}")
+            raise
+
+    async def _finish(
+        self, call_id: int, kind: type, work: Coroutine[Any, Any, Any], session: Session | None
+    ) -> None:
+        result: Any = Unavailable("the client left")
+        try:
+            if session and kind in _DISK_READS:
+                result = await self._read(call_id, work, session)
+            elif kind is messages.ReadFeed:
+                with anyio.CancelScope() as self._long_poll:
+                    result = result if self._lost else await work
+            else:
+                self.account.working = True
+                result = await work
         except Exception as fault:
-            result = _explain(fault)
+            result = explain(fault)
         finally:
+            work.close()
             if session:
                 session.repository.requests_running -= 1
-        self._waiting = False
+        self._waiting = self.account.working = False
+        self._request_bytes, self._long_poll = 0, None
         self._answer(call_id, result)
         self._pump()
 
+    async def _read(self, call_id: int, work: Coroutine[Any, Any, Any], session: Session) -> Any:
+        """Such a reply can be large, so it is counted, and sent before the next one is made."""
+        async with self._load.reads[self._peer.uid]:
+            if self._transport.is_closing():
+                return None
+            pieces = frame(call_id, await work)
+        self._request_bytes = sum(map(len, pieces))
+        self._account()
+        if self._transport.is_closing():
+            return None
+        await session.repository.committer.durable()
+        return Framed(pieces)
+
     def _answer(self, call_id: int, result: Any) -> None:
-        if self._session:
+        if self._session and type(result) is not Framed:
             self._session.repository.committer.when_durable(partial(self._release, call_id, result))
         else:
             self._release(call_id, result, None)
 
     def _release(self, call_id: int, result: Any, failure: TineError | None) -> None:
         self._unanswered -= 1
-        self._send(call_id, failure or result)
-        if self._inbox and not failure:
+        self._outbox.send(call_id, failure or result)
+        if (self._inbox or self._outbox.congested) and not failure:
             # Later, so that the rest of this batch is answered before anything new is decided.
-            asyncio.get_running_loop().call_soon(self._pump)
-
-    def _send(self, call_id: int, result: Any) -> None:
-        try:
-            self._outbox.extend(framing.reply(call_id, result))
-        except (ValueError, TypeError, OverflowError) as fault:
-            self._outbox.extend(framing.reply(call_id, _explain(fault)))
-        self._drain()
-
-    def _drain(self) -> None:
-        while self._outbox and not self._congested and not self._transport.is_closing():
-            piece = self._outbox.popleft()
-            if len(piece) > _WRITE_BYTES:
-                piece = memoryview(piece)
-                self._outbox.appendleft(piece[_WRITE_BYTES:])
-            self._transport.write(piece[:_WRITE_BYTES])
+            self._pump_soon()
 
     async def _greet(self, request: messages.Request) -> messages.Welcome:
         if not isinstance(request, messages.Hello):
@@ -160,31 +245,13 @@ class Connection(asyncio.Protocol):
                 "upgrade the older of the two",
                 versions=[messages.VERSION],
             )
-        if self._peer.uid not in (os.geteuid(), 0):
-            raise Denied("this daemon serves only its own user; start one of your own")
-        served, created = await self._registry.attach(request)
+        served, created = await self._registry.attach(request, self.account)
         repository = served.repository
         if repository.closing or self._transport.is_closing():
             raise Unavailable("the repository is closing")
-        caller = Caller(_name(self._peer), Writer(request.client, self._peer.pid))
+        # With the uid, so that no other user can speak for this client's recorders.
+        client = f"{self._peer.uid}:{request.client}"
+        caller = Caller(self._peer.name, Writer(client, self._peer.pid))
         self._session = Session(served, caller, self._registry.address)
-        repository.arrive(request.client, self._hang_up)
+        repository.arrive(client, self._hang_up)
         return messages.Welcome(messages.VERSION, os.getpid(), created)
-
-
-def _name(peer: Credentials) -> str:
-    user = str(peer.uid)
-    with contextlib.suppress(KeyError):
-        user = pwd.getpwuid(peer.uid).pw_name
-    return f"{user}[{peer.pid}]"
-
-
-def _explain(fault: Exception) -> TineError:
-    if isinstance(fault, TineError):
-        return fault
-    if isinstance(fault, PermissionError):
-        return Denied(f"the daemon may not use {fault.filename}; check its owner and mode")
-    if isinstance(fault, OSError):
-        return StorageError(f"the disk refused: {fault}")
-    logger.error("a request failed", exc_info=fault)
-    return TineError(f"internal error ({type(fault).__name__}); see the daemon's log")

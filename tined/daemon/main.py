@@ -1,13 +1,9 @@
 """The `tined` command."""
 
 import argparse
-import contextlib
-import fcntl
-import logging
 import os
 import resource
 import socket
-import stat
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,11 +12,14 @@ import anyio
 
 from tine_protocol import addresses
 from tine_protocol.errors import TineError
-from tined.daemon import config, otlp
-from tined.daemon.config import Config
-from tined.daemon.server import serve
+from tined.daemon import config, listener, notify, otlp, units
+from tined.daemon.access import Roles
+from tined.daemon.roots import Roots
+from tined.daemon.server import Setup, serve
 
 EXIT_ALREADY_RUNNING = 3
+EXIT_MISCONFIGURED = os.EX_CONFIG
+"""The units tell systemd that a restart would not help."""
 # A thread that computes gives way to the writer within this time.
 _SWITCH_SECONDS = 0.001
 
@@ -38,12 +37,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
     parser.add_argument("--check-config", action="store_true", help="check the settings and exit")
     parser.add_argument("--detach", action="store_true", help="return once the socket listens")
+    parser.add_argument(
+        "--install-units", choices=["system", "user"], help="install the systemd units and exit"
+    )
+    parser.add_argument("--destdir", type=Path, metavar="DIR", help="install them below DIR, not /")
     group = parser.add_argument_group("settings, which override the file's")
 
     def setting(flag: str, key: str, kind: Any, metavar: str, help: str, **more: Any) -> None:
         group.add_argument(flag, dest=f"={key}", type=kind, metavar=metavar, help=help, **more)
 
     setting("--socket", "socket", _absolute, "PATH", "where to listen (default: the user's socket)")
+    setting(
+        "--root", "roots", _absolute, "DIR", "serve only below DIR; repeatable", action="append"
+    )
     setting("--idle-exit", "idle_exit_seconds", float, "SECONDS", "exit when unused for this long")
     setting(
         "--fsck-interval",
@@ -65,66 +71,72 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _configure(options: argparse.Namespace) -> Config:
+def _configure(options: argparse.Namespace) -> Setup:
     flags = {k[1:]: v for k, v in vars(options).items() if k.startswith("=") and v is not None}
     settings = config.load(options.config, flags)
     if settings.socket:
         addresses.check_length(settings.socket)
+    setup = Setup(settings, Roles(settings.access), Roots(settings.roots))
     if settings.otlp:
         otlp.check(settings.otlp)
-    return settings
+    return setup
 
 
 def main() -> int:
-    options = _parser().parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    try:
-        settings = _configure(options)
-    except TineError as fault:
-        print(f"tined: {fault}", file=sys.stderr)
-        return 1
-    if options.check_config:
-        print(f"{options.config or 'The flags'}: no faults")
+    parser = _parser()
+    options = parser.parse_args()
+    if options.destdir and not options.install_units:
+        parser.error("--destdir goes with --install-units")
+    if options.install_units:
+        try:
+            print(*units.install(options.install_units, options.destdir), sep="\n")
+        except OSError as fault:
+            return _fail(f"cannot install the units: {fault}", 1)
         return 0
     try:
-        path = settings.socket or addresses.user_socket()
-        listener = _listen(path)
+        # First, while descriptor 3 is systemd's and before any child could inherit it.
+        inherited = listener.inherited()
+        supervisor = notify.Supervisor()
+        setup = _configure(options)
     except (OSError, TineError) as fault:
-        print(f"tined: cannot listen: {fault}", file=sys.stderr)
-        return 1
-    if listener is None:
-        print(f"tined: a daemon already serves {path}; use it, or stop it", file=sys.stderr)
-        return EXIT_ALREADY_RUNNING
-    if options.detach and os.fork():
+        return _fail(fault, EXIT_MISCONFIGURED)
+    if options.check_config:
+        print(
+            f"{options.config} is valid" if options.config else "No --config; the flags are valid"
+        )
         return 0
-    # Again after the fork, so that clients see this process as the socket's owner.
-    listener.listen(socket.SOMAXCONN)
+    notify.set_up_logging()
     sys.setswitchinterval(_SWITCH_SECONDS)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    if inherited:
+        anyio.run(serve, inherited, setup, supervisor)
+        return 0
+    return _bind_and_serve(setup, supervisor, detach=options.detach)
+
+
+def _bind_and_serve(setup: Setup, supervisor: notify.Supervisor, *, detach: bool) -> int:
     try:
-        anyio.run(serve, listener, settings)
+        path = setup.config.socket or addresses.user_socket()
+        bound = listener.bind(path, shared=setup.config.shared)
+        if bound is None:
+            return _fail(
+                f"a daemon already serves {path}; use it, or stop it", EXIT_ALREADY_RUNNING
+            )
+        remove = listener.remover(path)
+    except (OSError, TineError) as fault:
+        return _fail(f"cannot listen: {fault}", 1)
+    if detach and os.fork():
+        return 0
+    # Again after the fork, so that clients see this process as the socket's owner.
+    bound.listen(socket.SOMAXCONN)
+    try:
+        anyio.run(serve, bound, setup, supervisor)
     finally:
-        with contextlib.suppress(OSError):
-            path.unlink()
+        remove()
     return 0
 
 
-def _listen(path: Path) -> socket.socket | None:
-    """Bind the socket, or return None if another daemon has it."""
-    addresses.check_length(path)
-    # Held until the process ends. With it, a socket file that is there is a dead daemon's.
-    lock = os.open(f"{path}.lock", os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return None
-    with contextlib.suppress(FileNotFoundError):
-        if not stat.S_ISSOCK(path.lstat().st_mode):
-            raise TineError(f"{path} exists and is not a socket; choose another path")
-        path.unlink()
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    path.chmod(0o600)
-    listener.listen(socket.SOMAXCONN)
-    return listener
+def _fail(message: object, status: int) -> int:
+    print(f"tined: {message}", file=sys.stderr)
+    return status

@@ -5,32 +5,38 @@ import logging
 import os
 import time
 from collections import defaultdict
+from functools import partial
 
 import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tine_protocol.errors import NoRepository, ProtocolError, TineError, Unavailable
+from tine_protocol.errors import TineError, Unavailable
 from tine_protocol.layout import CONFIG
 from tine_protocol.messages import Hello
+from tined.daemon.config import Config
+from tined.daemon.load import Account, Load
 from tined.daemon.repository import Repository
+from tined.daemon.roots import Roots
 from tined.daemon.served import Served
 from tined.daemon.workers import Crew
 from tined.engine import rescue
 from tined.engine.engine import Engine
 from tined.store import config
-from tined.store.disk import ABSENT, Disk
+from tined.store.disk import Disk
 
 logger = logging.getLogger(__name__)
-IDLE_SECONDS = 60.0
 ORPHAN_SECONDS = 600.0
 _COPY_SECONDS = 2.0
 
 
 class Registry:
-    def __init__(self, tasks: TaskGroup, address: str, fsck_interval_seconds: float) -> None:
+    def __init__(self, tasks: TaskGroup, address: str, settings: Config, roots: Roots) -> None:
         self._tasks = tasks
-        self._fsck_interval = fsck_interval_seconds
+        self._upkeep = settings.upkeep
+        self._roots = roots
+        self._recovering = 0
+        self.load = Load(settings)
         self._opening: defaultdict[tuple[int, int], anyio.Lock] = defaultdict(anyio.Lock)
         self.address = address
         self.crew = Crew()
@@ -39,13 +45,17 @@ class Registry:
         """By path: journals of deleted repositories, in case they were only being replaced."""
         self.stopping = False
 
-    async def attach(self, hello: Hello) -> tuple[Served, bool]:
+    async def attach(self, hello: Hello, account: Account | None = None) -> tuple[Served, bool]:
         """The repository that a client asks for, and whether this call created it."""
-        disk = await to_thread.run_sync(_directory, hello)
+        disk = await to_thread.run_sync(
+            partial(self._roots.open, hello.path, create=bool(hello.create))
+        )
         found, path = os.fstat(disk.root), disk.path
         key = (found.st_dev, found.st_ino)
         served = None
         try:
+            if account:
+                self.load.enter(account, key)
             async with self._opening[key]:
                 for other in list(self.open.values()):
                     previous = other.repository
@@ -60,14 +70,22 @@ class Registry:
                     return served, False
                 if hello.only_if_open or self.stopping:
                     raise Unavailable("this daemon does not serve that repository")
-                engine, created = await to_thread.run_sync(_recover, disk, hello)
+                await self._make_room(account)
+                self._recovering += 1
+                try:
+                    engine, created = await to_thread.run_sync(self._recover, disk, hello)
+                finally:
+                    self._recovering -= 1
                 repository = Repository(engine, self.address, path)
-                served = self.open[key] = Served(repository, self.crew, self._fsck_interval)
-                orphan = self.orphans.pop(path, None)
-                if orphan and not (created or engine.log.refusal):
-                    rescue.graft(engine, orphan[1])
-                await to_thread.run_sync(repository.publish_address)
-                self._tasks.start_soon(self._serve, key, served)
+                interval = self._upkeep.fsck_interval_seconds
+                served = self.open[key] = Served(repository, self.crew, interval)
+                try:
+                    orphan = self.orphans.pop(path, None)
+                    if orphan and not (created or engine.log.refusal):
+                        rescue.graft(engine, orphan[1])
+                    await to_thread.run_sync(repository.publish_address)
+                finally:
+                    self._tasks.start_soon(self._serve, key, served)
                 return served, created
         finally:
             if served is None or served.repository.engine.disk is not disk:
@@ -75,6 +93,24 @@ class Registry:
             lock = self._opening[key]
             if not (lock.locked() or lock.statistics().tasks_waiting):
                 del self._opening[key]
+
+    async def _make_room(self, account: Account | None) -> None:
+        while len(self.open) + self._recovering >= (limit := self.load.repositories_max):
+            idle = [s.repository for s in self.open.values() if not s.repository.busy]
+            if not idle:
+                raise self.load.refusal("repositories", account.peer if account else None, limit)
+            oldest = min(idle, key=lambda repository: repository.idle_since)
+            oldest.stop()
+            await oldest.closed.wait()
+
+    def _recover(self, disk: Disk, hello: Hello) -> tuple[Engine, bool]:
+        if hello.create:
+            self._roots.check_vacant(disk)
+        owner = disk.writable()
+        if owner and not disk.own():
+            raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
+        created = bool(owner and hello.create and config.create(disk, hello.create.compression))
+        return Engine(disk, owner=owner), created
 
     async def _serve(self, key: tuple[int, int], served: Served) -> None:
         repository = served.repository
@@ -93,9 +129,12 @@ class Registry:
     async def sweep(self) -> None:
         for repository in (served.repository for served in self.open.values()):
             # Without the lock, a read-only view goes stale, so it is not kept for the next client.
-            patience = IDLE_SECONDS if repository.engine.owner else 0
+            patience = self._upkeep.close_idle_seconds if repository.engine.owner else 0
             if not repository.busy and time.monotonic() - repository.idle_since > patience:
                 repository.stop()
+            with contextlib.suppress(OSError):
+                if not self._roots.hold(repository.engine.disk):
+                    repository.stop()
         for path, (since, _) in list(self.orphans.items()):
             if time.monotonic() - since > ORPHAN_SECONDS:
                 del self.orphans[path]
@@ -118,24 +157,3 @@ def _has_settled(path: str) -> bool:
     with contextlib.suppress(OSError):
         return time.time() - os.stat(f"{path}/{CONFIG}").st_ctime > _COPY_SECONDS
     return False
-
-
-def _directory(hello: Hello) -> Disk:
-    path = os.fsdecode(hello.path)
-    if not os.path.isabs(path) or "\0" in path:
-        raise ProtocolError("a repository's path must be absolute")
-    try:
-        if hello.create:
-            os.makedirs(path, exist_ok=True)
-        return Disk.at(path)
-    except (*ABSENT, FileExistsError):
-        remedy = "a file is in the way" if hello.create else "create one with `tine init`"
-        raise NoRepository(f"no repository at {path}; {remedy}") from None
-
-
-def _recover(disk: Disk, hello: Hello) -> tuple[Engine, bool]:
-    owner = disk.writable()
-    if owner and not disk.own():
-        raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
-    created = bool(owner and hello.create and config.create(disk, hello.create.compression))
-    return Engine(disk, owner=owner), created

@@ -1,5 +1,6 @@
 """One client's requests. A handler returns its result, or a coroutine if it has to wait."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,9 @@ class Session:
         self._engine = served.repository.engine
         self._address = address
         self._chunks: list[bytes] = []
-        self._chunk_bytes = 0
+        self._chunked_size = 0
+        self.chunk_bytes = 0
+        """The memory that the chunks take."""
 
     def handle(self, request: messages.AnyRequest) -> Any:
         engine, repository, caller = self._engine, self.repository, self.caller
@@ -97,14 +100,20 @@ class Session:
 
     def _chunk(self, request: messages.Chunk) -> None:
         self._chunks.append(request.data)
-        self._chunk_bytes += len(request.data)
-        if self._chunk_bytes > objects.ENVELOPE_BYTES_MAX:
-            self._chunks = []
-        objects.check_size(self._chunk_bytes)
+        self._chunked_size += len(request.data)
+        self.chunk_bytes += sys.getsizeof(request.data)
+        if self._chunked_size > objects.ENVELOPE_BYTES_MAX:
+            self._chunks, self.chunk_bytes = [], 0
+        objects.check_size(self._chunked_size)
+
+    def take_chunks(self) -> tuple[list[bytes], int]:
+        taken = self._chunks, self._chunked_size
+        self._chunks, self._chunked_size, self.chunk_bytes = [], 0, 0
+        return taken
 
     def _put(self, request: messages.Put) -> Any:
-        pieces, size = [*self._chunks, request.body], self._chunk_bytes + len(request.body)
-        self._chunks, self._chunk_bytes = [], 0
+        pieces, size = self.take_chunks()
+        pieces, size = [*pieces, request.body], size + len(request.body)
         header = objects.header(request.type, request.schema)
         objects.check_size(len(header) + size)
         self._engine.log.admit(size)

@@ -8,6 +8,7 @@ from anyio import to_thread
 from tine_protocol import messages
 from tine_protocol.errors import TineError
 from tine_protocol.messages import Cursor
+from tined.daemon import lag
 from tined.daemon.served import Served
 from tined.store import refs
 
@@ -30,7 +31,7 @@ async def read(served: Served, address: str) -> messages.Status:
         with contextlib.suppress(TineError):
             engine.runs.check(ref)
     problems = [
-        *([str(log.refusal)] if log.refusal and engine.owner else []),
+        *lag.problems(repository),
         *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
         *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
         *memory.errors,
@@ -52,6 +53,8 @@ async def read(served: Served, address: str) -> messages.Status:
         pending_objects=len(log.backlog.envelopes),
         pending_bytes=log.backlog.size,
         pending_refs=len(log.state.moves),
+        journal_bytes=log.journal.size,
+        lag_seconds=lag.seconds(repository),
         packs=len(engine.store.packs),
         last_fsck=memory.last,
         problems=list(dict.fromkeys(problems)),

@@ -1,5 +1,6 @@
 """One blocking socket to a daemon, with one request on it at a time."""
 
+import contextlib
 import functools
 import socket
 from collections.abc import Collection
@@ -55,7 +56,9 @@ class Connection:
         frame = framing.frame((self._calls, request))
         framing.check_request_size(len(frame) - framing.LENGTH.size)
         try:
-            self._socket.sendall(frame, socket.MSG_NOSIGNAL)
+            # A daemon that turns us away says why before it hangs up.
+            with contextlib.suppress(ConnectionError):
+                self._socket.sendall(frame, socket.MSG_NOSIGNAL)
             body = self._receive()
         except (ConnectionError, EOFError):
             raise Lost("the daemon closed the connection") from None

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from tine._client.connection import Connection
 from tine_protocol import addresses
-from tine_protocol.errors import NoRepository, TineError, Unavailable
+from tine_protocol.errors import Denied, NoRepository, TineError, Unavailable
 from tine_protocol.layout import ADDRESS, CONFIG, STORE
-from tine_protocol.messages import Hello, Welcome
+from tine_protocol.messages import VERSION, Hello, Welcome
 
 IDLE_EXIT_SECONDS = 120
 _LOG_BYTES_MAX = 4 << 20
@@ -22,12 +22,44 @@ _EXIT_ALREADY_RUNNING = 3
 def find_store(start: str | os.PathLike[str]) -> Path:
     origin = Path(start).resolve()
     for folder in (origin, *origin.parents):
-        if os.path.isfile(folder / STORE / CONFIG):
+        if _is_closed(folder / STORE / CONFIG):
+            if store := _ask_about(folder, first=folder == origin):
+                return store
+        elif os.path.isfile(folder / STORE / CONFIG):
             return (folder / STORE).resolve()
         # Plenty of projects have a config.json; a bare repository has more.
-        if os.path.isfile(folder / CONFIG) and _is_bare(folder):
+        elif os.path.isfile(folder / CONFIG) and _is_bare(folder):
             return folder
     raise NoRepository(f"no .tine repository from {origin}; create one with `tine init`")
+
+
+def _is_closed(path: Path) -> bool:
+    return isinstance(_stat(path), PermissionError)
+
+
+def is_gone(store: Path) -> bool:
+    return isinstance(_stat(store), FileNotFoundError | NotADirectoryError)
+
+
+def _stat(path: Path) -> os.stat_result | OSError:
+    try:
+        return path.stat()
+    except OSError as fault:
+        return fault
+
+
+def _ask_about(folder: Path, *, first: bool) -> Path | None:
+    """The repository in a folder that only a shared daemon may look into."""
+    for store in (folder / STORE, folder):
+        try:
+            connect(store, Hello([VERSION], os.fsencode(store), "probe"))[0].close()
+            return store
+        except NoRepository:
+            continue
+        except Denied as refusal:
+            if first or not hasattr(refusal, "outside_roots"):
+                raise
+    return None
 
 
 def _is_bare(folder: Path) -> bool:
@@ -37,10 +69,14 @@ def _is_bare(folder: Path) -> bool:
 
 
 def connect(store: Path, hello: Hello) -> tuple[Connection, Welcome]:
-    """One attempt: the repository's owner, else `TINED_SOCKET`, else the user's own daemon."""
-    trusted = {os.geteuid(), 0}
-    with contextlib.suppress(OSError):
-        trusted.add(store.stat().st_uid)
+    """One attempt: the repository's owner, else `TINED_SOCKET`, the system's or the user's own."""
+    # The store itself, unless it is yet to be made or is closed to us.
+    nearest, owner = next(
+        (folder, found.st_uid)
+        for folder in (store, *store.parents)
+        if not isinstance(found := _stat(folder), OSError)
+    )
+    trusted = {os.geteuid(), 0, owner}
     # The address may be stale, or have come along with a copy.
     with contextlib.suppress(OSError), open(store / ADDRESS, "rb") as published:
         address = os.fsdecode(published.read(256).removesuffix(b"\n"))
@@ -51,6 +87,15 @@ def connect(store: Path, hello: Hello) -> tuple[Connection, Welcome]:
             return _greet(address, trusted, hello)
         except Unavailable as cause:
             raise Unavailable(f"{cause}; start tined there, or unset TINED_SOCKET") from None
+    if owner != os.geteuid() and os.path.exists(system := addresses.SYSTEM_SOCKET):
+        try:
+            return _greet(str(system), {*trusted, system.parent.stat().st_uid}, hello)
+        except Denied:
+            # Our own daemon is of use only where we may go ourselves.
+            if not os.access(nearest, os.X_OK | (os.W_OK if hello.create else os.R_OK)):
+                raise
+        except Unavailable as cause:
+            raise Unavailable(f"{cause}; see `systemctl status tined`") from None
     path = addresses.user_socket()
     with contextlib.suppress(Unavailable):
         return _greet(str(path), trusted, hello)

@@ -188,7 +188,7 @@ class Session:
         if not any(self.buffers):
             # The journal has everything, so a daemon that stays away is not worth a long wait.
             self._patience = FIRST_CONNECT_SECONDS
-            self._wrote &= self.store.exists()
+            self._wrote &= not discovery.is_gone(self.store)
         try:
             self.close()
         except TineError as fault:

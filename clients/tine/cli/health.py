@@ -31,18 +31,32 @@ def fsck_verb(options: Options) -> int:
 def status_verb(options: Options) -> int:
     with Repo.open(options.repo) as repo:
         status = repo._session.call(messages.ReadStatus(), messages.Status)
+        load = repo._session.call(messages.ReadLoad(), messages.Load)
     if options.json:
-        report(options, repo, healthy=not status.problems, **msgspec.to_builtins(status))
+        report(
+            options, repo, healthy=not status.problems, daemon=load, **msgspec.to_builtins(status)
+        )
         return bool(status.problems)
     access = ", read-only" if status.read_only else ""
     say(f"repository  {repo.path} (version {status.version}{access})")
     say(f"daemon      pid {status.pid} at {status.socket}, {count(status.clients, 'client')}")
+    say(f"role        {load.role}")
+    say(
+        f"load        {load.connections:,} of {load.connections_max:,} connections, "
+        f"{load.repositories:,} of {load.repositories_max:,} repositories, "
+        f"{load.resident_bytes >> 20:,} MiB of memory"
+    )
+    if reasons := [f"{number:,} {why}" for why, number in load.turned_away.items() if number]:
+        say(f"turned away {', '.join(reasons)}")
     waiting = f"{count(status.pending_objects, 'object')} and {count(status.pending_refs, 'ref')}"
-    say(f"journal     {waiting} not yet checkpointed")
+    say(f"journal     {status.journal_bytes:,} bytes; {waiting} not yet checkpointed")
+    say(f"checkpoint  {status.lag_seconds:,.1f} s behind")
     say(f"packs       {status.packs}")
     if last := status.last_fsck:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last.time_ns / 1e9))
         say(f"last fsck   {when}, {count(last.errors, 'error')}")
+    else:
+        say("last fsck   none yet")
     for notice in status.notices:
         say(f"notice      {notice}")
     for run in status.runs:

@@ -26,6 +26,7 @@ VERBS = {
     },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
+        "metrics": ("metrics", "print figures for Prometheus"),
         "fsck": ("health", "verify every object, ref and pack"),
         "gc": ("upkeep", "pack objects; with --prune, remove what nothing reaches"),
         "repair": ("upkeep", "set damaged files aside and restore what can be"),

@@ -1,0 +1,138 @@
+"""Who is calling, as the kernel tells it, and what each role may ask for."""
+
+import array
+import contextlib
+import functools
+import grp
+import os
+import pwd
+import socket
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+from msgspec import UNSET, structs
+
+from tine_protocol import credentials, messages, refnames
+from tine_protocol.errors import Denied, TineError
+from tine_protocol.messages import AnyRequest, Role
+from tined.daemon.config import Access
+
+_RANK = {role: rank for rank, role in enumerate(get_args(Role))}
+_SO_PEERGROUPS = 59
+_OPTION_BYTES_MAX = 1024
+"""All that Python's `getsockopt` returns: 256 groups."""
+_ADMINS_REFS = ("promotions/", refnames.CONFLICTS)
+
+
+class Peer(NamedTuple):
+    pid: int
+    uid: int
+    role: Role | None
+
+    @property
+    def name(self) -> str:
+        return f"{_user_name(self.uid)}[{self.pid}]"
+
+
+class Roles:
+    """Names are looked up once, here, so that a misspelt one stops the daemon from starting."""
+
+    def __init__(self, access: Access) -> None:
+        self._users: dict[int, Role] = {}
+        self._groups: dict[int, Role] = {}
+        # In rising order: the highest role that names somebody stays.
+        for role in get_args(Role):
+            for member in map(str, getattr(access, f"{role}s")):
+                table = self._groups if member.startswith("@") else self._users
+                table[_number(member, f"access.{role}s")] = role
+        self._users[0] = self._users[os.geteuid()] = "admin"
+
+    def identify(self, accepted: socket.socket) -> Peer:
+        option = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.SIZE)
+        pid, uid, gid = credentials.parse(option)
+        held = [self._users.get(uid)]
+        if self._groups:
+            held += map(self._groups.get, [gid, *_other_groups(accepted, uid, gid)])
+        return Peer(pid, uid, max(filter(None, held), key=_RANK.__getitem__, default=None))
+
+
+def _number(member: str, key: str) -> int:
+    name = member.removeprefix("@")
+    if name.isascii() and name.isdecimal():
+        return int(name)
+    try:
+        return pwd.getpwnam(name).pw_uid if name == member else grp.getgrnam(name).gr_gid
+    except (KeyError, ValueError):
+        kind = "user" if name == member else "group"
+        raise TineError(
+            f'`{key}`: there is no {kind} {name!r}; write a user as "NAME", a group as "@NAME"'
+        ) from None
+
+
+def _other_groups(accepted: socket.socket, uid: int, gid: int) -> list[int]:
+    try:
+        option = accepted.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _OPTION_BYTES_MAX)
+    except OSError:
+        return os.getgrouplist(_user_name(uid), gid)
+    return list(array.array("I", option))
+
+
+@functools.lru_cache(1024)
+def _user_name(uid: int) -> str:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return str(uid)
+
+
+def stranger(peer: Peer, *, shared: bool) -> Denied:
+    if shared:
+        return Denied(f"user {_user_name(peer.uid)} has no role here; ask to be added to `access`")
+    return Denied("this daemon serves only its own user; start one of your own")
+
+
+def authorise(
+    peer: Peer, request: AnyRequest, ref_value: Callable[[str], str | None]
+) -> AnyRequest:
+    """Refuse a request, or return it with the conditions under which this caller may make it."""
+    _require(peer, request.role, f"`{request.__struct_config__.tag}`")
+    match request:
+        case messages.Hello(create=messages.Create()):
+            _require(peer, "writer", "creating a repository")
+        case messages.UpdateRef(new=None):
+            _require(peer, "admin", "deleting a ref")
+        case messages.UpdateRef():
+            name = _movable(peer, request.name)
+            if name.startswith("tags/"):
+                current = ref_value(name)
+                if {current, request.expected} - {None, UNSET, request.new}:
+                    _require(peer, "admin", f"moving the existing tag {name}")
+                # The decision comes later, and by then somebody else may have made the tag.
+                if request.expected is UNSET:
+                    return structs.replace(request, expected=current)
+        case messages.Start(ref=str(ref)):
+            _recordable(peer, ref)
+        case messages.Append() | messages.Finish():
+            if not request.handle.ref.startswith("heads/"):
+                _recordable(peer, request.handle.ref)
+    return request
+
+
+def _movable(peer: Peer, ref: str) -> str:
+    name = refnames.normalise(ref)
+    # `tags/conflicts` itself would keep the daemon from making any ref below it.
+    if f"{name}/".startswith(_ADMINS_REFS):
+        _require(peer, "admin", f"moving {name}")
+    return name
+
+
+def _recordable(peer: Peer, ref: str) -> None:
+    if (name := _movable(peer, ref)).startswith("tags/"):
+        _require(peer, "admin", f"recording on {name}, rather than under heads/,")
+
+
+def _require(peer: Peer, role: Role, action: str) -> None:
+    if peer.role is None or _RANK[peer.role] < _RANK[role]:
+        raise Denied(
+            f"{action} needs the role {role}, and user {_user_name(peer.uid)} is a {peer.role}; "
+            "ask an admin of this daemon"
+        )

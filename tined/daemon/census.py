@@ -1,0 +1,29 @@
+"""The answer to `load`: the whole daemon in a few figures."""
+
+import os
+import time
+from pathlib import Path
+
+from tine_protocol import messages
+from tined.daemon.access import Peer
+from tined.daemon.registry import Registry
+
+_STARTED_NS = time.time_ns()
+
+
+def take(registry: Registry, peer: Peer) -> messages.Load:
+    load = registry.load
+    assert peer.role
+    return messages.Load(
+        role=peer.role,
+        started_ns=_STARTED_NS,
+        resident_bytes=int(Path("/proc/self/statm").read_bytes().split()[1])
+        * os.sysconf("SC_PAGE_SIZE"),
+        connections=len(load.accounts),
+        connections_max=load.connections_max,
+        repositories=len(registry.open),
+        repositories_max=load.repositories_max,
+        buffered_bytes=load.held_bytes,
+        buffered_bytes_max=load.bytes_max,
+        turned_away=load.turned_away,
+    )
