@@ -4,11 +4,11 @@ import socket
 import subprocess
 import sys
 
-import msgspec
 import pytest
 
 from tests.support import event, events_of, output_of, python, status, wait_for
 from tests.support.daemon import Daemon
+from tests.support.wire import Foreign
 from tine import Recorder, Repo, Unavailable
 from tine._client import session
 
@@ -60,28 +60,6 @@ def test_a_named_socket_is_never_started_or_stolen(daemon, tmp_path, monkeypatch
 def test_an_idle_daemon_exits(tmp_path):
     command = [sys.executable, "-m", "tined", "--socket", "s", "--idle-exit", "0.1"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
-
-
-class Foreign:
-    """A client written from docs/protocol.md alone."""
-
-    def __init__(self, address):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(address)
-        self.stream = self.socket.makefile("rb")
-
-    def send(self, *requests):
-        for number, request in enumerate(requests, 1):
-            body = msgspec.msgpack.encode([number, request])
-            self.socket.sendall(len(body).to_bytes(4) + body)
-        return [self.reply() for _ in requests]
-
-    def reply(self):
-        return msgspec.msgpack.decode(self.stream.read(int.from_bytes(self.stream.read(4))))
-
-    def hello(self, repo, versions=(1,)):
-        request = {"op": "hello", "versions": versions, "path": bytes(repo.path), "client": "c"}
-        return self.send(request)[0]
 
 
 def test_the_wire_protocol_pipelines_and_checks_what_it_is_sent(repo, common_daemon):

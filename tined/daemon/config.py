@@ -116,4 +116,5 @@ def _in_toml_terms(message: str) -> str:
         return f"unknown key `{key}`; the keys there are {known}"
     if fault.startswith("Object missing required field"):
         return f"`{key}` is missing; set it in the file or by its flag"
+    fault = fault.replace(" | null", "").replace("`object`", "`table`")
     return f"`{place}`: {fault}" if place else fault
