@@ -69,9 +69,11 @@ ATTEMPTS = """
     attempts = {
         "read": lambda: repo.log("heads/first"),
         "fsck": repo.fsck,
+        "search": lambda: repo.search("first"),
         "init": lambda: Repo.init(sys.argv[1] + "-new").close(),
         "put": lambda: repo.put("blob", b"x" * (2 << 20)),
         "record": lambda: recorded(repo, "mine"),
+        "fork": lambda: repo.fork(first, repo.log(first)[0].oid, ref="experiments/fork"),
         "move a head": lambda: repo.update_ref("heads/mine", first),
         "make a tag": lambda: repo.update_ref("tags/v2", first),
         "repeat a tag": lambda: repo.update_ref("tags/v1", first),
@@ -89,8 +91,8 @@ ATTEMPTS = """
     }
     result = {name: tried(attempt) for name, attempt in attempts.items()}
 """
-READS = {"read", "fsck"}
-WRITES = {"init", "put", "record", "move a head", "make a tag", "repeat a tag"}
+READS = {"read", "fsck", "search"}
+WRITES = {"init", "put", "record", "fork", "move a head", "make a tag", "repeat a tag"}
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 
@@ -83,6 +84,18 @@ def test_links_in_a_repository_lead_nowhere(place):
         with pytest.raises(TineError):
             repo.update_ref("tags/escaped", repo.put("blob", b"x"))
     assert not os.listdir(outside / "refs/tags")
+
+
+def test_the_search_index_follows_no_link(place):
+    with Repo.init(place / "root/searched") as repo:
+        recorded(repo, "a")
+        assert repo.search("a")
+        for file in list((repo.path / "tined/search").iterdir()):
+            file.unlink()
+            file.symlink_to(place / f"planted-{file.name}")
+        with contextlib.suppress(TineError):
+            repo.search("a")
+    assert not list(place.glob("planted-*"))
 
 
 def test_a_repository_moved_out_of_the_roots_is_closed(place):

@@ -14,14 +14,15 @@ from msgspec import UNSET, structs
 
 from tine_protocol import credentials, messages, refnames
 from tine_protocol.errors import Denied, TineError
-from tine_protocol.messages import AnyRequest, Role
+from tine_protocol.messages import Request, Role
 from tined.daemon.config import Access
+from tined.engine.gates import PROMOTIONS
 
 _RANK = {role: rank for rank, role in enumerate(get_args(Role))}
 _SO_PEERGROUPS = 59
 _OPTION_BYTES_MAX = 1024
 """All that Python's `getsockopt` returns: 256 groups."""
-_ADMINS_REFS = ("promotions/", refnames.CONFLICTS)
+_ADMINS_REFS = (PROMOTIONS, refnames.CONFLICTS)
 
 
 class Peer(NamedTuple):
@@ -90,9 +91,7 @@ def stranger(peer: Peer, *, shared: bool) -> Denied:
     return Denied("this daemon serves only its own user; start one of your own")
 
 
-def authorise(
-    peer: Peer, request: AnyRequest, ref_value: Callable[[str], str | None]
-) -> AnyRequest:
+def authorise(peer: Peer, request: Request, ref_value: Callable[[str], str | None]) -> Request:
     """Refuse a request, or return it with the conditions under which this caller may make it."""
     _require(peer, request.role, f"`{request.__struct_config__.tag}`")
     match request:

@@ -35,6 +35,7 @@ _DISK_READS = (
     messages.Has,
     messages.ListObjects,
     messages.ListRefs,
+    messages.ReadAttached,
     messages.ReadReflog,
 )
 
@@ -153,7 +154,7 @@ class Connection(asyncio.Protocol):
         self._progressed = session is not None
         chunked = session.chunk_bytes if session else 0
         try:
-            request = framing.decode_request(call)
+            request: messages.Request = framing.decode_request(call)
             if self._restricted:
                 request = self._authorise(request)
             result = self._handle(request)
@@ -169,14 +170,14 @@ class Connection(asyncio.Protocol):
         else:
             self._answer(call.id, result)
 
-    def _handle(self, request: messages.AnyRequest) -> Any:
+    def _handle(self, request: messages.Request) -> Any:
         if not self._session:
             return self._greet(request)
         if type(request) is messages.ReadLoad:
             return census.take(self._registry, self._peer)
         return self._session.handle(request)
 
-    def _authorise(self, request: messages.AnyRequest) -> messages.AnyRequest:
+    def _authorise(self, request: messages.Request) -> messages.Request:
         def ref_value(name: str) -> str | None:
             return self._session.repository.engine.refs.value(name) if self._session else None
 

@@ -70,10 +70,12 @@ class Registry:
                     return served, False
                 if hello.only_if_open or self.stopping:
                     raise Unavailable("this daemon does not serve that repository")
+                if hello.create:
+                    await to_thread.run_sync(self._roots.check_vacant, disk)
                 await self._make_room(account)
                 self._recovering += 1
                 try:
-                    engine, created = await to_thread.run_sync(self._recover, disk, hello)
+                    engine, created = await to_thread.run_sync(_recover, disk, hello)
                 finally:
                     self._recovering -= 1
                 repository = Repository(engine, self.address, path)
@@ -102,15 +104,6 @@ class Registry:
             oldest = min(idle, key=lambda repository: repository.idle_since)
             oldest.stop()
             await oldest.closed.wait()
-
-    def _recover(self, disk: Disk, hello: Hello) -> tuple[Engine, bool]:
-        if hello.create:
-            self._roots.check_vacant(disk)
-        owner = disk.writable()
-        if owner and not disk.own():
-            raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
-        created = bool(owner and hello.create and config.create(disk, hello.create.compression))
-        return Engine(disk, owner=owner), created
 
     async def _serve(self, key: tuple[int, int], served: Served) -> None:
         repository = served.repository
@@ -157,3 +150,11 @@ def _has_settled(path: str) -> bool:
     with contextlib.suppress(OSError):
         return time.time() - os.stat(f"{path}/{CONFIG}").st_ctime > _COPY_SECONDS
     return False
+
+
+def _recover(disk: Disk, hello: Hello) -> tuple[Engine, bool]:
+    owner = disk.writable()
+    if owner and not disk.own():
+        raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
+    created = bool(owner and hello.create and config.create(disk, hello.create.compression))
+    return Engine(disk, owner=owner), created

@@ -1,6 +1,6 @@
 """`tine metrics`: a repository's status and its daemon's load, in Prometheus's text format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tine import Repo
 from tine.cli.output import safe
@@ -41,7 +41,7 @@ def _of_daemon(load: messages.Load) -> Iterator[Figure]:
     yield "buffered_limit_bytes", "The limit on buffered bytes", load.buffered_bytes_max
 
 
-def _print(name: str, help: str, samples: dict[str, float]) -> None:
+def _print(name: str, help: str, samples: Mapping[str, float]) -> None:
     print(f"# HELP tined_{name} {help}.")
     print(f"# TYPE tined_{name} {'counter' if name.endswith('_total') else 'gauge'}")
     for labels, value in samples.items():
@@ -62,5 +62,5 @@ def metrics_verb(options: Options) -> None:
         _print(name, help, {_label("repo", repo.path): value})
     for name, help, value in _of_daemon(load):
         _print(name, help, {"": value})
-    reasons = {_label("reason", why): float(number) for why, number in load.turned_away.items()}
+    reasons = {_label("reason", why): number for why, number in load.turned_away.items()}
     _print("turned_away_total", "Clients refused or cut off", reasons)
