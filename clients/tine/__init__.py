@@ -1,5 +1,7 @@
 """Record and read agent runs through the tined daemon. The names here are the public SDK."""
 
+from typing import TYPE_CHECKING, Any
+
 from tine._history.feed import Change
 from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
@@ -29,6 +31,9 @@ from tine_protocol.errors import (
 )
 from tine_protocol.objects import Envelope
 
+if TYPE_CHECKING:
+    from tine._portable.run import Run
+
 __all__ = [
     "Change",
     "CursorExpired",
@@ -49,6 +54,7 @@ __all__ = [
     "RefBusy",
     "RefConflict",
     "Repo",
+    "Run",
     "RunClosed",
     "SignatureError",
     "SpanConflict",
@@ -58,3 +64,12 @@ __all__ = [
     "TraceEvent",
     "Unavailable",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Run` is imported on first use, which keeps `import tine` short."""
+    if name != "Run":
+        raise AttributeError(f"module 'tine' has no attribute {name!r}")
+    from tine._portable.run import Run
+
+    return Run

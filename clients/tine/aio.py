@@ -88,6 +88,9 @@ class Repo:
     promote = _awaited(tine.Repo.promote)
     annotate = _awaited(tine.Repo.annotate)
     annotations = _awaited(tine.Repo.annotations)
+    load_run = _awaited(tine.Repo.load_run)
+    put_run = _awaited(tine.Repo.put_run)
+    migrate_v2 = _awaited(tine.Repo.migrate_v2)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 
