@@ -1,6 +1,7 @@
 import re
 
 from tests.support import event, flip, recorded, status, tine, tine_json, wait_for
+from tests.support.daemon import Daemon
 from tine import Recorder, Repo
 
 SAMPLE = re.compile(
@@ -53,14 +54,20 @@ def test_status_and_metrics_show_a_live_run_and_then_damage(daemon, tmp_path):
         assert found["healthy"] == 0 and found["last_fsck_errors"] > 0
 
 
-def test_lag_counts_from_the_oldest_unwritten_change(repo):
-    run = Recorder.start(repo, ref="heads/live", capture=False)
-    repo.sync()
-    assert status(repo).lag_seconds == 0
-    (lock := repo.path / "refs/heads/live.lock").write_text("another tool")
-    run.append(event(1))
-    run.finalize()
-    wait_for(lambda: status(repo).lag_seconds > 1.5)
-    lock.unlink()
-    repo.sync()
-    assert status(repo).lag_seconds == 0
+def test_a_ref_that_stays_locked_shows_as_lag_and_then_as_a_problem(tmp_path, monkeypatch):
+    daemon = Daemon()
+    code = "from tined.daemon import lag, main; lag.OVERDUE_SECONDS = 1.5; main.main()"
+    daemon.command[1:3] = ["-c", code]
+    monkeypatch.setenv("TINED_SOCKET", daemon.socket)
+    with daemon, Repo.init(tmp_path) as repo:
+        run = Recorder.start(repo, ref="heads/live", capture=False)
+        repo.sync()
+        assert status(repo).lag_seconds == 0
+        (lock := repo.path / "refs/heads/live.lock").write_text("another tool")
+        run.append(event(1))
+        run.finalize()
+        assert "heads/live.lock" in wait_for(lambda: status(repo).problems)[0]
+        assert status(repo).lag_seconds > 1.5
+        lock.unlink()
+        repo.sync()
+        assert (status(repo).lag_seconds, status(repo).problems) == (0, [])
