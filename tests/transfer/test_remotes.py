@@ -117,7 +117,7 @@ def test_a_url_with_credentials_is_neither_stored_nor_printed(repo, url):
 
 def test_a_remotes_promotion_gate_holds_against_a_push(repo, new):
     hub, run = new("hub"), recorded(repo, "a")
-    cli("config", "gates.prod", '{"min_score": 0.5}', "--repo", hub.path)
+    cli("config", "promotion.min_score", 0.5, "--repo", hub.path)
     repo.promote(run, "prod")
     outcome = do(repo, "push", hub.path, "--all", status=1)
     assert list(outcome["refused"]) == ["promotions/prod"] and hub.read_ref("heads/a") == run

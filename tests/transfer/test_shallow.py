@@ -82,7 +82,12 @@ def test_reading_stops_at_the_boundary_and_building_refuses(repo, new, tmp_path)
     events = fields(repo, run)["events"]
     cli("clone", repo.path, tmp_path / "copy", "--depth", 2)
     copy, remedy = new("copy"), "tine fetch --unshallow"
-    reads = [["repo-log", "a"], ["context", events[-1]], ["repo-diff", "a", "b"], ["diff", "a", "b"]]
+    reads = [
+        ["repo-log", "a"],
+        ["context", events[-1]],
+        ["repo-diff", "a", "b"],
+        ["diff", "a", "b"],
+    ]
     for arguments in reads:
         found = do(copy, *arguments)
         assert found["lower_bound"] is True and events[2] in found["cut"], arguments

@@ -77,5 +77,3 @@ class MirrorQueue:
     def behind_since(self) -> float | None:
         waits = (*self.waiting.values(), *self.sending.values())
         return min(waits).since if waits else None
-
-

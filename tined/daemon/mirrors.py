@@ -5,10 +5,8 @@ The daemon only reads its own feed and keeps time. The process does all that tou
 
 import contextlib
 import logging
-import random
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 import msgspec
@@ -17,9 +15,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from tine_protocol import messages, remotes
 from tine_protocol.errors import CursorExpired, KernelError, TineError
-from tine_protocol.messages import Change, Cursor
-from tine_protocol.refnames import MAIN
-from tine_protocol.remotes import ANNOTATIONS, MirrorAnswer
+from tine_protocol.messages import Cursor
+from tine_protocol.remotes import MirrorAnswer
 from tined.daemon import reads, sidecars
 from tined.daemon.mirror_queue import MirrorQueue
 from tined.daemon.repository import Repository
@@ -29,7 +26,13 @@ logger = logging.getLogger(__name__)
 _LINGER_SECONDS = 3.0
 _TICK_SECONDS = 0.25
 _ANSWER_BYTES_MAX = 256 << 20
-_PROCESS_FAULTS = (OSError, ValueError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError)
+_PROCESS_FAULTS = (
+    OSError,
+    ValueError,
+    anyio.IncompleteRead,
+    anyio.DelimiterNotFound,
+    anyio.BrokenResourceError,
+)
 
 
 class _Mirror(MirrorQueue):

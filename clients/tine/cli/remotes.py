@@ -19,7 +19,7 @@ from tine.cli.output import count, report, say, short, warn
 from tine.cli.transfer import DEPTH, links, pattern, say_if_shallow
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
 from tine_protocol import messages, refnames, remotes
-from tine_protocol.errors import KernelError, NoRepository, NotFound
+from tine_protocol.errors import Denied, KernelError, NoRepository, NotFound
 from tine_protocol.layout import STORE
 
 ORIGIN = "origin"
@@ -102,7 +102,10 @@ def clone_verb(options: Options) -> int:
 
         @functools.cache
         def local() -> Repository:
-            repo()._session.call(messages.SetRemote(ORIGIN, url))
+            try:
+                repo()._session.call(messages.SetRemote(ORIGIN, url))
+            except Denied:
+                warn(options, "only an admin may name a remote, so give `tine fetch` its URL")
             return Repository(repo()._session)
 
         # The same command again resumes a clone that was interrupted.
