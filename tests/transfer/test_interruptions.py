@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.support import wait_for
 from tests.support.engine import Driver
-from tests.support.sharing import chain, sealed
+from tests.support.sharing import chain, sealed, stored_chain
 from tine import OutcomeUnknown
 from tine._transfer.stores import Repository
 from tine_protocol import messages, parts, tinepack
@@ -106,8 +106,10 @@ def test_an_import_outlasts_a_daemon_restart(daemon, repo, monkeypatch):
 
 
 def test_a_prune_spares_what_an_import_has_linked_to(repo):
-    old = [repo.put("blob", b"garbage %d" % n) for n in range(300)]
-    repo.sync()
+    # Something to keep, which gives the search for garbage time to be overtaken.
+    stored_chain(repo, "kept", 2000, blobs=False)
+    garbage = dict(sealed("blob", b"garbage %d" % n) for n in range(5000))
+    old = list(repo.import_pack(tinepack.encode(garbage)).objects)
     request = messages.Gc(prune=True, grace_seconds=0.5)
     wait_for(lambda: repo._session.call(replace(request, dry_run=True), messages.GcReport).pruned)
     with ThreadPoolExecutor(1) as pool:

@@ -94,6 +94,7 @@ def test_mistakes_are_named(repo, new, tmp_path):
         (["push"], "no remote is called origin"),
         (["push", inside], "no repository at"),
         (["push", repo.worktree], "is this repository"),
+        (["push", hub.path], "give --all"),
         (["push", hub.path, "nothing"], "no such ref: heads/nothing"),
         (["push", hub.path, "--all", "--remote-ref", "x"], "renames one ref"),
         (["fetch", hub.path, "--depth", 1, "--unshallow"], "exclude each other"),

@@ -176,7 +176,12 @@ def test_credentials_are_found_but_never_stored_or_printed(repo, bucket, tmp_pat
     path = tmp_path / "aws-credentials"
     path.write_text(f"aws_secret_access_key = {s3.SECRET}")
     assert s3.SECRET not in refusal(repo, "fetch")
-    lines = ["[fleet]", "", f"aws_secret_access_key={s3.SECRET}", f"AWS_ACCESS_KEY_ID = {s3.KEY}"]
+    lines = [
+        "[fleet]",
+        "",
+        f"aws_secret_access_key={s3.SECRET} # ci",
+        f"AWS_ACCESS_KEY_ID = '{s3.KEY}'",
+    ]
     path.write_text("\r\n".join(lines), encoding="utf-8-sig")
     do(repo, "push", "origin", "a")
     for folder, _, names in (*os.walk(repo.path), *os.walk(tmp_path / "cache")):

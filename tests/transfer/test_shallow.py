@@ -103,7 +103,7 @@ def test_reading_stops_at_the_boundary_and_building_refuses(repo, new, tmp_path)
         assert remedy in refusal(copy, *arguments), arguments
     with pytest.raises(KernelError, match=remedy):
         copy.load_run("heads/a")
-    with pytest.raises(TineError, match=remedy):
+    with pytest.raises(TineError, match="shallow fetch boundary"):
         Recorder.resume(copy, "heads/a")
     assert not copy.search("b step 0") and copy.search("b step 4")
 

@@ -40,14 +40,14 @@ def _profile() -> dict[str, str]:
     values: dict[str, str] = {}
     for variable, default, section in places:
         path = Path(os.path.expanduser(_variable(variable) or default))
-        parser = configparser.RawConfigParser(strict=False)
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
         try:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):
             # The parser's own message would quote the line.
             raise TineError(f"{path} is not a UTF-8 INI file; correct it") from None
         values.update(parser.items(section) if parser.has_section(section) else ())
-    return values
+    return {key: value.strip("'\"") for key, value in values.items()}
 
 
 def settings() -> dict[str, str]:
@@ -109,7 +109,7 @@ class Keys:
             # An error's body can repeat the request, with its key and token.
             text = str(cause)
             code = re.search(r"<Code>(\w{1,60})</Code>", text)
-            reason = code[1] if code else re.split("[\n<]", text)[0][:300]
+            reason = code[1] if code else re.split("[\n<]", text)[0].rpartition(" - ")[2][:300]
             for key in self._settings.keys() & _SECRETS:
                 reason = reason.replace(self._settings[key], "***")
             denied = self._errors.PermissionDeniedError, self._errors.UnauthenticatedError
@@ -119,7 +119,8 @@ class Keys:
             if isinstance(cause, FileNotFoundError):
                 raise TineError(f"{self.url}: no such bucket; create it first") from None
             raise Unavailable(
-                f"cannot use {self.url} ({reason}); check the store, its endpoint and region"
+                f"cannot use {self.url} at {self.endpoint or 'AWS'} ({reason}); "
+                "check that the store is up, and its endpoint and region"
             ) from None
 
     def get(self, key: str, bytes_max: int) -> Found | None:

@@ -176,6 +176,8 @@ def push_verb(options: Options) -> int:
     with Repo.open(options.repo) as repo:
         _, url = _locate(repo, options.remote)
         local = Repository(repo._session)
+        if patterns == [refnames.MAIN] and not repo.read_ref(refnames.MAIN):
+            raise NotFound(f"there is no {refnames.MAIN}; name the refs to push, or give --all")
         if not (refs := exchange.named(local, patterns)):
             raise NotFound(f"no ref starts with {' or '.join(patterns)}, so nothing was pushed")
         with locations.opened(url) as remote:
