@@ -62,6 +62,13 @@ class Put(Write, frozen=True, tag="put"):
     schema: int = 1
 
 
+class PutEvents(Write, frozen=True, tag="put_events"):
+    """Whole events, each after those that it links to, stored in no run."""
+
+    events: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
+    blobs: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
+
+
 class Get(Read, frozen=True, tag="get"):
     ids: Ids
 
@@ -301,6 +308,7 @@ AnyRequest: TypeAlias = (
     Hello
     | Chunk
     | Put
+    | PutEvents
     | Get
     | Has
     | ListObjects

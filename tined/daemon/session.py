@@ -5,7 +5,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from tine_protocol import framing, messages, objects, refnames
+from tine_protocol import framing, links, messages, objects, refnames
 from tine_protocol.errors import ProtocolError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
@@ -54,7 +54,10 @@ class Session:
                 return self._chunk(request)
             case messages.Put():
                 return self._put(request)
+            case messages.PutEvents():
+                return self._put_events(request)
             case messages.UpdateRef():
+                repository.dismiss_dead_writers()
                 return self._update_ref(request)
             case messages.Configure():
                 engine.log.admit(0)
@@ -133,6 +136,20 @@ class Session:
         return await repository.checked(
             lambda: engine.contents.validate(oid, raw)[1],
             lambda rebuilt: self._stored(oid, [*rebuilt, (oid, raw)]),
+        )
+
+    async def _put_events(self, request: messages.PutEvents) -> None:
+        def check() -> list[tuple[str, bytes]]:
+            sealed = dict(objects.seal("blob", body) for body in request.blobs)
+            elsewhere = []
+            for oid, raw in (objects.seal("event", body) for body in request.events):
+                elsewhere += [target for target in links.parse(raw)[1] if target not in sealed]
+                sealed[oid] = raw
+            self._engine.contents.require(elsewhere)
+            return list(sealed.items())
+
+        await self.repository.checked(
+            check, lambda sealed: [self._stored(item[0], [item]) for item in sealed]
         )
 
     async def _update_ref(self, request: messages.UpdateRef) -> None:

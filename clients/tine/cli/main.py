@@ -24,6 +24,10 @@ VERBS = {
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
+    "Exchange": {
+        "import": ("exchange", "record OpenTelemetry traces from a file, one run for each"),
+        "export": ("exchange", "write a run as a .tine file or as OpenTelemetry JSON"),
+    },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
         "fsck": ("health", "verify every object, ref and pack"),

@@ -1,0 +1,1 @@
+"""OpenTelemetry: traces in, as runs, and runs out, as traces."""

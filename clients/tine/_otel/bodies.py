@@ -1,0 +1,68 @@
+"""The bodies of OTLP/HTTP requests and replies. Needs the `otel` extra."""
+
+import gzip
+import io
+import zlib
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
+
+from tine_protocol import jsontext
+from tine_protocol.errors import KernelError, LimitExceeded
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+ENCODINGS = ("identity", "gzip", "deflate")
+BYTES_MAX = 64 << 20
+
+
+def check_size(size: int) -> None:
+    if size > BYTES_MAX:
+        raise LimitExceeded(f"a request has at most {BYTES_MAX >> 20} MiB; send smaller batches")
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(BYTES_MAX + 1)
+        elif encoding == "deflate":
+            inflater = zlib.decompressobj()
+            body = inflater.decompress(body, BYTES_MAX + 1)
+            if len(body) <= BYTES_MAX and (inflater.unused_data or not inflater.eof):
+                raise EOFError("it is cut short, or has bytes after its end")
+    except (OSError, EOFError, zlib.error) as cause:
+        raise KernelError(f"the body is not valid {encoding}: {cause}") from None
+    check_size(len(body))
+    return body
+
+
+def document(body: bytes, media_type: str, encoding: str) -> Any:
+    """The request as OTLP/JSON."""
+    body = _inflated(body, encoding)
+    if media_type == JSON:
+        return jsontext.loads(body)
+    try:
+        request = service.ExportTraceServiceRequest.FromString(body)
+    except DecodeError:
+        raise KernelError("the body is not a protobuf ExportTraceServiceRequest") from None
+    return json_format.MessageToDict(request, use_integers_for_enums=True)
+
+
+def _encoded(message: Message, media_type: str) -> bytes:
+    if media_type == JSON:
+        return str(json_format.MessageToJson(message, indent=None)).encode()
+    return bytes(message.SerializeToString())
+
+
+def success(rejected: list[str], media_type: str) -> bytes:
+    response = service.ExportTraceServiceResponse()
+    if rejected:
+        response.partial_success.rejected_spans = len(rejected)
+        response.partial_success.error_message = rejected[0]
+    return _encoded(response, media_type)
+
+
+def failure(message: str, media_type: str) -> bytes:
+    return _encoded(Status(message=message), media_type)
