@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from tine import Repo
 from tine._otel import bodies, mapping, spans
-from tine._otel.traces import Traces, by_trace
+from tine._otel.traces import Traces
 from tine._recording import content
 from tine._recording.values import whole_text
 from tine_protocol.errors import KernelError, LimitExceeded, TineError
@@ -119,8 +119,8 @@ class Endpoint:
         try:
             redactor = content.redactor(self._repo._session)
             nodes, rejected = _decode(body, media_type, encoding, redactor)
-            for trace, group in by_trace(nodes):
-                rejected += self._traces.add(trace, group).rejected
+            for outcome in self._traces.add(nodes).values():
+                rejected += outcome.rejected
         except (TineError, OSError) as fault:
             raise _Refusal(503, f"cannot record just now: {fault}") from None
         if rejected:

@@ -169,7 +169,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         address = _address(options.listen, guarded=token is not None)
         store = _store(path := options.repo.resolve())
         if options.check:
-            _listen(address, options.listen).close()
+            # Any port: the daemon whose settings are being checked may be using its own.
+            elsewhere = (address.place[0], 0, *address.place[2:])
+            _listen(address._replace(place=elsewhere), options.listen).close()
             return 0
         # Ctrl-C reaches the whole process group, and the daemon then ends this process.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

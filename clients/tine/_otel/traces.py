@@ -8,7 +8,8 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ LINGER_SECONDS = 10.0
 """After the root, quiet comes sooner. Exporters send every five seconds."""
 _ATTEMPTS_MAX = 5
 _LOCKS = 256
+_THREADS = 8
 
 
 class Outcome(NamedTuple):
@@ -75,8 +77,26 @@ class Traces:
         self._due: dict[str, float] = {}
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
-    def add(self, trace: str, nodes: Sequence[Node]) -> Outcome:
-        """On return, the spans that were not rejected are durable."""
+    def add(self, nodes: Iterable[Node]) -> dict[str, Outcome]:
+        """On return, the spans that were not rejected are durable.
+
+        Traces go side by side, so that they share syncs and one that fails stops no other.
+        """
+        groups: dict[str, list[Node]] = {}
+        for node in nodes:
+            groups.setdefault(node.event["trace_id"], []).append(node)
+        threads = ThreadPoolExecutor(_THREADS)
+        try:
+            adding = {trace: threads.submit(self._add, trace, groups[trace]) for trace in groups}
+            for future in adding.values():
+                # Without a daemon or a disk, each of the others would only wait and fail in turn.
+                if isinstance(fault := future.exception(), OSError):
+                    raise fault
+            return {trace: future.result() for trace, future in adding.items()}
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _add(self, trace: str, nodes: Sequence[Node]) -> Outcome:
         with self._locks[hash(trace) % _LOCKS]:
             return self._retrying(trace, nodes)
 
@@ -164,10 +184,3 @@ class Traces:
         if held := self._held.pop(trace, None):
             self._repo._session.call(messages.Leave([held.lane.handle.writer]))
             self._repo._session.writers.discard(held.lane.handle.writer)
-
-
-def by_trace(nodes: Iterable[Node]) -> Iterator[tuple[str, list[Node]]]:
-    groups: dict[str, list[Node]] = {}
-    for node in nodes:
-        groups.setdefault(node.event["trace_id"], []).append(node)
-    yield from groups.items()

@@ -9,7 +9,7 @@ from typing import Any
 from tine import Repo
 from tine._history import reader
 from tine._otel import export, files, mapping, runs
-from tine._otel.traces import Traces, by_trace
+from tine._otel.traces import Traces
 from tine._recording import content
 from tine.cli import names
 from tine.cli.output import count, report, say, short, warn
@@ -43,11 +43,9 @@ def _summary(repo: Repo, trace: str, added: int) -> dict[str, Any]:
 def import_verb(options: Options) -> int:
     done, rejected = [], []
     with Repo.open(options.repo) as repo:
-        traces = Traces(repo)
-        for trace, nodes in by_trace(_read(repo, options.file)):
-            outcome = traces.add(trace, nodes)
+        for trace, outcome in Traces(repo).add(_read(repo, options.file)).items():
             rejected += outcome.rejected
-            if len(outcome.rejected) < len(nodes):
+            if outcome.added or not outcome.rejected:
                 done.append(_summary(repo, trace, outcome.added))
     if options.json:
         report(options, repo, runs=done, rejected_spans=len(rejected))
