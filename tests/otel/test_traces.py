@@ -4,9 +4,10 @@ import pytest
 
 from tests.otel.support import REF, TRACE, add, document, events, hex_id, parents, run_of, span
 from tests.support import event, feed, status
-from tine import Recorder, Repo
+from tine import KernelError, Recorder, Repo
 from tine._otel import runs, traces
 from tine._otel.traces import Traces
+from tine_protocol import canonical, messages, objects
 
 
 @pytest.fixture
@@ -162,3 +163,25 @@ def test_a_run_that_was_started_but_never_got_its_spans_is_removed(repo, receive
     clock.now += 61
     successor.finish_quiet()
     assert not repo.list_refs()
+
+
+def test_a_trace_that_cannot_be_stored_stops_no_other(repo, receiver):
+    repo.update_ref(f"{REF}/in-the-way", repo.put("run", {}))
+    others = [span(1, trace=f"{n:032x}") for n in range(1, 21)]
+    with pytest.raises(KernelError, match="cannot exist beside"):
+        add(repo, document(span(1), *others), receiver)
+    assert len(repo.list_refs()) == 21
+
+
+def test_events_stored_in_bulk_are_checked_like_any(repo):
+    def store(*bodies):
+        repo._session.call(messages.PutEvents([canonical.dumps(body) for body in bodies], []))
+
+    child = {"parent_ids": [objects.object_id("event", b"{}")]}
+    with pytest.raises(KernelError, match="missing linked object"):
+        store(child, {})
+    with pytest.raises(KernelError, match="cost"):
+        store({}, {"cost": -1})
+    assert not repo.iter_oids()
+    store({}, child)
+    assert len(repo.iter_oids()) == 2
