@@ -87,7 +87,7 @@ def export_verb(options: Options) -> None:
         if path != "-" and os.path.lexists(path) and not options.force:
             raise KernelError(f"{path} exists; pass --force to replace it")
         if portable:
-            repo.load_run(oid).save(path)  # type: ignore[attr-defined]
+            repo.load_run(oid).save(path)
         else:
             # ASCII, so that no recorded control character reaches a terminal.
             text = json.dumps(export.document(repo, oid), separators=(",", ":"))
