@@ -118,6 +118,7 @@ def test_the_tempo_file(repo, shared):
     }
     # Two calls, each of which three nested spans report.
     assert (total(found.values(), "input"), total(found.values(), "output")) == (4648, 129)
+    assert repo.get(run_of(repo, run["ref"])["prompt_blob"]).body == b"list all helm releases\n"
     first = next(item for item in found.values() if item["usage"])
     assert (first["model"], first["provider"]) == ("gpt-4.1-mini-2025-04-14", "openai")
     assert first["inputs"]["messages"][1] == {"role": "user", "content": "list all helm releases\n"}
@@ -187,6 +188,12 @@ def test_a_recorded_run_keeps_its_graph_content_and_usage(repo, tmp_path):
     (imported,) = tine_json("import", path, "--repo", repo.path)["runs"]
     assert shape(repo, imported["ref"]) == shape(repo, "heads/native")
     assert imported["status"] == "failed"
+
+
+def test_the_default_format_is_a_portable_file(repo, opentine):
+    add(repo, PLAIN)
+    path = repo.worktree / tine("export", REF, cwd=repo.worktree).stdout.split()[-1]
+    assert opentine.run("result = len(Run.load(given).steps)", path) == 2
 
 
 def test_files_need_neither_protobuf_nor_a_web_server(repo, tmp_path):

@@ -120,6 +120,7 @@ def test_a_failed_span_is_an_error_and_a_failed_root_fails_the_run(repo, failing
     assert event["kind"] == "error"
     assert event["attributes"]["tined.error"] == {"type": "KeyError", "message": "no such file"}
     assert run_of(repo)["status"] == status
+    assert events(repo)[hex_id(2)]["tool"] == {"name": "cat"}
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,10 @@ from tine import Repo
 from tine._history import reader
 from tine._otel import mapping, runs, spans, usage
 from tine._otel.mapping import DETAILS, EXPORTED, PLACE, Exported, Node, Place
-from tine._step import ERROR
 from tine._trace import KINDS
 from tine_protocol import canonical, objects
 from tine_protocol.errors import KernelError, TineError
-from tine_protocol.links import Payload
+from tine_protocol.links import ERROR, Payload
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "subagent": "invoke_agent"}
 _OPENINFERENCE_KINDS = {"model": "LLM", "tool": "TOOL", "subagent": "AGENT", "policy": "GUARDRAIL"}
@@ -58,7 +57,7 @@ def document(repo: Repo, run_id: str) -> dict[str, Any]:
 def _fetch(repo: Repo, oids: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     for oid, raw in reader.fetch(repo._session, oids):
         if isinstance(raw, TineError):
-            raise raw
+            raise reader.beyond_boundary(oid) if reader.is_cut(raw) else raw
         yield oid, raw
 
 

@@ -9,12 +9,11 @@ import msgspec
 from tine._otel import content, spans, usage
 from tine._otel.spans import Span
 from tine._recording import drafts
-from tine._recording.values import Converter
-from tine._step import ERROR
+from tine._recording.values import Converter, whole_text
 from tine._trace import KINDS, TraceEvent
 from tine_protocol import canonical, jsontext
 from tine_protocol.errors import KernelError, LimitExceeded
-from tine_protocol.links import Payload
+from tine_protocol.links import ERROR, Payload
 from tine_protocol.redaction import Redactor
 
 PLACE = "tined.trace"
@@ -164,7 +163,7 @@ def _mapped(span: Span, redactor: Redactor) -> Node:
         inputs, outputs = content.of_tool(tool, attributes)
     else:
         inputs, outputs = content.of_conversation(attributes, span.details.get("events", []))
-        inputs = inputs or {"name": name, "arguments": {}}
+        inputs = inputs or {"text": name}
     attributes[DETAILS] = {
         **span.details,
         "start_ns": str(span.start_ns),
@@ -177,7 +176,7 @@ def _mapped(span: Span, redactor: Redactor) -> Node:
         span.start_ns / 10**9,
         span.trace,
         span.id,
-        actor=_first(attributes, *_AGENTS),
+        actor=_first(attributes, *_AGENTS) or (name if role == "subagent" else ""),
         model=_first(attributes, *_MODELS),
         provider=_first(attributes, *_PROVIDERS),
         cost=usage.cost(attributes),
@@ -187,7 +186,10 @@ def _mapped(span: Span, redactor: Redactor) -> Node:
         usage=usage.counts(attributes),
         attributes=attributes,
     )
-    return _prepared(event, Place(1, role, **_links(span)), redactor)
+    made = _prepared(event, Place(1, role, **_links(span)), redactor)
+    if failed and role == "tool":
+        made.event["tool"] = {"name": redactor.text(whole_text(tool))[:256]}
+    return made
 
 
 def _prepared(event: TraceEvent, place: Place, redactor: Redactor) -> Node:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tine import Repo
 from tine._history import reader
+from tine._history.steps import member
 from tine._otel import content, graph, mapping, spans
 from tine._otel.mapping import Node
 from tine._recording import opening
@@ -149,6 +150,8 @@ def _prompt(repo: Repo, order: Sequence[Node]) -> str:
             body = node.blobs[0]
         else:
             body = bytes(objects.split(reader.envelope(repo._session, node.event["input_blob"]))[2])
-        if prompt := content.question(canonical.loads(body, canonical.BLOB_STRUCTURE_MAX)):
+        prompt = content.question(canonical.loads(body, canonical.BLOB_STRUCTURE_MAX))
+        # A span without content has its name for a text.
+        if prompt and prompt != member(node.event["attributes"].get(mapping.DETAILS), "name"):
             return prompt
     return ""

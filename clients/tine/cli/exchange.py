@@ -10,6 +10,7 @@ from tine import Repo
 from tine._history import reader
 from tine._otel import export, files, mapping, runs
 from tine._otel.traces import Traces
+from tine._portable import disk
 from tine._recording import content
 from tine.cli import names
 from tine.cli.output import count, report, say, short, warn
@@ -94,5 +95,5 @@ def export_verb(options: Options) -> None:
             if path == "-":
                 print(text)
                 return
-            Path(path).write_text(f"{text}\n")
+            disk.write(Path(path), f"{text}\n".encode())
     say(f"{short(oid)}  {path}")
