@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from tine._history.feed import Change
+from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
 from tine._repo import FsckResult, Repo
@@ -16,6 +18,7 @@ from tine_protocol.errors import (
     NoRepository,
     NotFound,
     OutcomeUnknown,
+    PromotionRefused,
     ReadOnly,
     RefBusy,
     RefConflict,
@@ -32,17 +35,20 @@ if TYPE_CHECKING:
     from tine._portable.run import Run
 
 __all__ = [
+    "Change",
     "CursorExpired",
     "Damaged",
     "Denied",
     "Envelope",
     "FsckResult",
+    "IncompleteWarning",
     "KernelError",
     "LimitExceeded",
     "LogEntry",
     "NoRepository",
     "NotFound",
     "OutcomeUnknown",
+    "PromotionRefused",
     "ReadOnly",
     "Recorder",
     "RefBusy",
