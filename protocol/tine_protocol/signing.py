@@ -272,7 +272,8 @@ def _verify(
 def _check_shape(block: dict[str, Any]) -> None:
     algorithm = block.get("alg")
     labels = without(block, "value", *(["public_key"] if algorithm == ED25519 else []))
-    if not all(name in _HEADER and isinstance(value, str) for name, value in labels.items()):
+    known = all(name in _HEADER and isinstance(value, str) for name, value in labels.items())
+    if algorithm is None or None in block.values() or not known:
         raise SignatureError("malformed signature header")
     if algorithm not in _VALUE_DIGITS:
         raise SignatureError("unsupported signature algorithm")

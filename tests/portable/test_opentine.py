@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tine_protocol import signing
 
 SECRET = b"tined-example-key-0001"
 SEED = bytes(range(32))
+NAMES = ("result.tine", "failed.tine")
 
 # The command line of the judge, many times in one process.
 COMMANDS = """
@@ -29,7 +31,8 @@ for arguments in given:
 
 
 def timeless(fields):
-    return signing.c2({**fields, "created_at": 0})
+    metadata = signing.without(fields["metadata"], "integrity")
+    return signing.c2({**fields, "created_at": 0, "metadata": metadata})
 
 
 def test_a_loaded_file_saves_as_the_same_bytes(release, tmp_path):
@@ -107,6 +110,22 @@ def test_migration_gives_the_same_ids(release, opentine, repo, tmp_path):
         assert signing.c2(repo.load_run(stored.run_id).to_dict()) == signing.c2(loaded)
     repo.sync()
     assert opentine.fsck_errors(repo.worktree) == []
+
+
+def test_the_everyday_commands(release, cli):
+    result, failed = (
+        shutil.copy(path, name) for path, name in zip(release.files, NAMES, strict=False)
+    )
+    assert cli("verify", result).out.startswith("OK result.tine")
+    cli("fork", failed, "--from-step", 3, "--save", "retry.tine")
+    cli("replay", result, "--mode", "cache", "--save", "replayed.tine")
+    text = cli("diff", failed, "retry.tine").out
+    assert f"Common ancestor: {Run.load(failed).steps[3].short_id}" in text
+    assert "step 4 is only in A" in text
+    cli("diff", result, "replayed.tine", "--exit-code")
+    cli("init")
+    stored = cli("migrate-v3", result, "--repo", ".", "--ref", "heads/main").json()
+    assert Path(".tine/refs/heads/main").read_text().strip() == stored["run_id"]
 
 
 def test_opentine_verifies_whatever_we_write(release, cli, repo):
@@ -194,9 +213,8 @@ for block in given["blocks"]:
     given = {"fields": fields, "blocks": blocks, "keys": keys}
     theirs, scope = opentine.run(code, given), {"dataclasses": dataclasses, "Run": Run}
     exec(code, ours := {**scope, "given": given})
-    for case, mine, expected in zip(
-        itertools.product(blocks, keys), ours["result"], theirs, strict=True
-    ):
+    cases = zip(itertools.product(blocks, keys), ours["result"], theirs, strict=True)
+    for case, mine, expected in cases:
         assert mine == expected, case
     assert len({verdict["state"] for verdict in theirs}) == 6
 

@@ -1,6 +1,7 @@
 """Forks, cache replays and reruns."""
 
 import json
+import re
 import shlex
 import signal
 import sys
@@ -141,7 +142,8 @@ def test_a_file_never_chooses_what_runs(cli, sample, monkeypatch):
     monkeypatch.setenv("ASKED", "yes")
     monkeypatch.setenv("UNASKED", "no")
     code = """import json, os, sys
-print(json.dumps([sys.argv[1:], json.load(sys.stdin)["task"], [n for n in os.environ if "ASK" in n]]))"""
+names = [name for name in os.environ if "ASK" in name]
+print(json.dumps([sys.argv[1:], json.load(sys.stdin)["task"], names]))"""
     new, _ = rerun(cli, code, "--harness-env", "ASKED", "--harness-arg", "a b")
     assert json.loads(new.steps[0].inputs["text"]) == [["a b", f" {task}"], task, ["ASKED"]]
     assert not Path("ran").exists()
@@ -202,3 +204,15 @@ def test_a_long_chain_needs_no_deep_stack():
     for n in range(3000):
         last = run.add_step("think", {"n": n})
     assert run.diff(run.replay()).common_ancestor == last.id
+
+
+def test_show_says_which_steps_were_reused(cli, sample):
+    rerun(cli, STEP, "--from-step", 1)
+    text = cli("show", "new.tine").out
+    assert "2 steps reused without executing, 1 newly executed" in text
+    assert re.findall(r"\* (reused|new) ", text) == ["reused", "reused", "new"]
+    listed = cli("show", "new.tine", "--json").json()["steps"]
+    assert [step["reused"] for step in listed] == [True, True, False]
+    rerun(cli, STEP)
+    assert "0 steps reused without executing, 1 newly executed" in cli("show", "new.tine").out
+    assert "reused" not in cli("show", sample).out

@@ -96,7 +96,16 @@ def test_a_recorded_run_loads_as_in_opentine(repo, opentine, monkeypatch):
     run.finalize()
     repo.sync()
     theirs = opentine.run("result = Repo.open(given).load_run('heads/x').to_dict()", repo.worktree)
-    assert json.dumps(repo.load_run("heads/x").to_dict(), sort_keys=True) == json.dumps(theirs)
+    assert json.dumps(repo.load_run("heads/x").to_dict(), sort_keys=True) == json.dumps(
+        theirs, sort_keys=True
+    )
+
+
+def test_a_step_that_raised_keeps_its_error(repo):
+    run = Recorder.start(repo, ref="heads/x", capture=False)
+    with pytest.raises(ValueError), run.step("tool"):
+        raise ValueError("no luck")
+    assert repo.load_run(run.finalize("failed")).steps[0].error["message"] == "no luck"
 
 
 def test_any_blob_can_be_exported(repo, tmp_path):

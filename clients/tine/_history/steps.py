@@ -69,7 +69,7 @@ class RunView:
     tags: Sequence[str] = ()
     score: float | None = None
     cut: Sequence[str] = ()
-    reused: frozenset[str] = frozenset()
+    reused: frozenset[str] | None = None
     """In a replay, the steps that were not executed again."""
 
 
@@ -77,23 +77,29 @@ def member(value: Any, name: str) -> Any:
     return value.get(name) if isinstance(value, dict) else None
 
 
-def present(session: Session, oids: Sequence[str]) -> dict[str, bytes]:
-    """The envelopes of those that are not cut. Any other absence is an error."""
+def present(session: Session, oids: Sequence[str], *, whole: bool = False) -> dict[str, bytes]:
+    """The envelopes of those that are not cut. Any other absence is an error, as is a cut if
+    they must be `whole`."""
     found = {}
     for oid, item in reader.fetch(session, list(dict.fromkeys(oids))):
         if not isinstance(item, TineError):
             found[oid] = item
         elif not reader.is_cut(item):
             raise item
+        elif whole:
+            raise reader.beyond_boundary(oid)
     return found
 
 
-def read(session: Session, events: Sequence[str], first: int = 0) -> Iterator[StepView]:
+def read(
+    session: Session, events: Sequence[str], first: int = 0, *, whole: bool = False
+) -> Iterator[StepView]:
     for start in range(0, len(events), _PAGE_STEPS):
         page = events[start : start + _PAGE_STEPS]
-        fields = {oid: reader.parse(oid, raw) for oid, raw in present(session, page).items()}
+        envelopes = present(session, page, whole=whole)
+        fields = {oid: reader.parse(oid, raw) for oid, raw in envelopes.items()}
         linked = [e.get(name) for e in fields.values() for name in ("input_blob", "output_blob")]
-        found = present(session, [oid for oid in linked if oid])
+        found = present(session, [oid for oid in linked if oid], whole=whole)
         bodies = {oid: bytes(objects.split(raw)[2]) for oid, raw in found.items()}
         for number, oid in enumerate(page, first + start):
             if (event := fields.get(oid)) is not None:

@@ -13,7 +13,7 @@ from tine._portable import disk, document, drift, lineage, rerun, steps, trimmin
 from tine._portable.document import Document, Integrity, Place
 from tine._portable.secrecy import Secrets
 from tine._portable.steps import Step, member
-from tine_protocol import links, signing
+from tine_protocol import claims, links, signing, totals
 from tine_protocol.errors import KernelError
 from tine_protocol.signing import Verdict, without
 
@@ -25,7 +25,7 @@ _NOT_INHERITED = ("budget_state", "fork", "integrity", "tags", "warnings")
 
 
 def tidy_tags(tags: Iterable[Any]) -> list[str]:
-    return sorted({tag.strip().lower() for tag in tags if isinstance(tag, str)} - {""})
+    return claims.normal_tags(tag for tag in tags if isinstance(tag, str))
 
 
 @dataclass(eq=False, repr=False)
@@ -62,7 +62,10 @@ class Run:
 
     @property
     def total_cost(self) -> float:
-        return float(sum(Decimal(str(steps.charge(step))) for step in self._steps.values()))
+        costs = (
+            totals.billed({"cost": s.cost, "billing": s.billing}) for s in self._steps.values()
+        )
+        return float(sum(Decimal(str(cost)) for cost in costs))
 
     @property
     def total_duration(self) -> float:
@@ -71,15 +74,16 @@ class Run:
     @property
     def reused_steps(self) -> frozenset[str]:
         """In a replay or a rerun, the ids of the steps that were copied and not executed."""
-        replay = self.metadata.get("replay")
+        return frozenset(list(self._steps)[: self._reused or 0])
+
+    @property
+    def _reused(self) -> int | None:
+        """How many of the first steps were copied. None unless the run is a replay or a rerun."""
+        replay = steps.typed(self.metadata, "replay", dict)
         # A fork inherits the metadata of a replay without being one.
-        if isinstance(replay, dict) and replay.get("source_run") == self.metadata.get(
-            "forked_from"
-        ):
-            count = replay.get("reused_steps")
-            if type(count) is int and count > 0:
-                return frozenset(list(self._steps)[:count])
-        return frozenset()
+        if replay and self.metadata.get("forked_from") in (None, replay.get("source_run")):
+            return max(int(steps.typed(replay, "reused_steps", int)), 0)
+        return None
 
     @property
     def _tip(self) -> str | None:
@@ -161,8 +165,8 @@ class Run:
         return run
 
     def to_dict(self, *, redact: bool = False) -> Document:
-        """A copy of the run as a version-2 document, without a digest."""
-        metadata = without(self.metadata, "autosave", "integrity", "tags")
+        """A copy of the run as a version-2 document. Only `save` brings its digest up to date."""
+        metadata = without(self.metadata, "autosave", "tags")
         metadata |= {name: getattr(self, name) for name in PROMPTS}
         if tags := tidy_tags(self.tags):
             metadata["tags"] = tags

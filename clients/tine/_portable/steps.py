@@ -7,7 +7,7 @@ from typing import Any
 
 from tine._recording.drafts import as_object
 from tine._recording.values import Converter
-from tine_protocol import links
+from tine_protocol import canonical, links
 from tine_protocol.errors import KernelError
 from tine_protocol.redaction import Redactor
 from tine_protocol.signing import c2_digest
@@ -134,13 +134,19 @@ def meter(name: str, value: Any, *, signed: bool) -> float:
     return float(value)
 
 
-def charge(step: Step) -> float:
-    """What a step adds to a total: its billed subtotal, if it has one, else its cost."""
-    subtotal = step.billing.get("known_subtotal_usd")
-    try:
-        return step.cost if subtotal is None else meter("cost", subtotal, signed=False)
-    except KernelError:
-        return step.cost
+def typed(fields: Mapping[str, Any], name: str, kind: type) -> Any:
+    """A free-form field, which counts as empty unless it has the expected type."""
+    return fields[name] if isinstance(fields.get(name), kind) else kind()
+
+
+def narrow(value: Any) -> Any:
+    """Integers that not every JSON reader can hold become decimal strings."""
+    # `map`, not comprehensions: one frame a level keeps the format's depth within the stack.
+    if isinstance(value, dict):
+        return dict(zip(value, map(narrow, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(narrow, value))
+    return str(value) if type(value) is int and abs(value) > canonical.SAFE_INTEGER_MAX else value
 
 
 def plain(value: Any, name: str) -> dict[str, Any]:
@@ -159,10 +165,7 @@ def from_event(
     oid: str, event: links.Payload, inputs: dict[str, Any], outputs: dict[str, Any]
 ) -> Step:
     """The rest of an event, such as its actor, attributes and span, has no place in a step."""
-
-    def typed(name: str, kind: type) -> Any:
-        return event[name] if isinstance(event.get(name), kind) else None
-
+    raised = typed(typed(event, "attributes", dict), links.ERROR, dict)
     kind = event.get("kind")
     return parse(
         {
@@ -171,11 +174,12 @@ def from_event(
             "v3_kind": kind,
             "inputs": inputs,
             "outputs": outputs,
-            "model_info": typed("model", str),
-            "provider": typed("provider", str),
-            "tool_info": typed("tool", dict),
+            "model_info": typed(event, "model", str),
+            "provider": typed(event, "provider", str),
+            "tool_info": typed(event, "tool", dict),
             "timestamp": event.get("time_unix"),
-            **{name: typed(name, dict) for name in ("error", "billing", "usage")},
+            "error": typed(event, "error", dict) or raised,
+            **{name: typed(event, name, dict) for name in ("billing", "usage")},
             **{name: event.get(name) for name in ("parent_ids", "causal_ids", "cost", "duration")},
         }
     )

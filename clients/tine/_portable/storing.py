@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tine._portable import annotations, document, steps
+from tine._history import annotations
+from tine._portable import document, steps
 from tine._portable.document import Place
 from tine._portable.run import PROMPTS, Run, tidy_tags
 from tine._portable.secrecy import Secrets
-from tine_protocol import canonical, links, messages, objects, refnames, signing
+from tine_protocol import canonical, claims, links, messages, objects, refnames, signing
 from tine_protocol.errors import KernelError, SignatureError
 from tine_protocol.settings import Settings
 from tine_protocol.signing import without
@@ -48,7 +49,7 @@ class _Plan:
         return self._add("blob", body)
 
     def json(self, value: Any) -> str:
-        return self.blob(canonical.dumps(_narrow(value), canonical.BLOB_STRUCTURE_MAX))
+        return self.blob(canonical.dumps(steps.narrow(value), canonical.BLOB_STRUCTURE_MAX))
 
     def _add(self, object_type: str, body: bytes) -> str:
         objects.check_size(len(objects.header(object_type)) + len(body))
@@ -57,7 +58,7 @@ class _Plan:
         return oid
 
     def _object(self, object_type: str, payload: links.Payload) -> str:
-        payload = _narrow(payload)
+        payload = steps.narrow(payload)
         links.check(object_type, payload)
         return self._add(object_type, canonical.dumps(payload))
 
@@ -117,16 +118,21 @@ class _Plan:
             **extra,
         }
         run_id = self._object("run", payload)
-        value = {"metadata": without(run.metadata, *PROMPTS), "tags": tidy_tags(run.tags)}
-        note = annotations.successor(self._repo._session, run_id, _narrow(clean(value)))
-        annotation_id = self._object("annotation", note) if note else None
-
         session = self._repo._session
+        metadata = steps.narrow(clean(without(run.metadata, *PROMPTS)))
+        tags = clean(tidy_tags(run.tags))
+        old = annotations.read(session, run_id) if self._repo.has(run_id) else None
+        annotation_id = previous = old.annotation_id if old else None
+        before = [old.tags, old.metadata] if old else [[], {}]
+        if canonical.dumps([tags, metadata]) != canonical.dumps(before):
+            note = claims.annotation(run_id, previous, tags, metadata)
+            annotation_id = self._object("annotation", note)
+
         for oid, body in self._bodies.items():
             session.call(messages.Put(objects.type_of(oid), body), str)
         name = refnames.annotation_ref(run_id)
-        if note and annotation_id and (current := self._repo.read_ref(name)) != annotation_id:
-            self._repo.update_ref(name, annotation_id, note["previous_id"] if current else None)
+        if annotation_id and (current := self._repo.read_ref(name)) != annotation_id:
+            self._repo.update_ref(name, annotation_id, previous if current else None)
         if self._ref:
             self._repo.update_ref(self._ref, run_id)
         return StoredRun(run_id, self.events, annotation_id)
@@ -138,16 +144,6 @@ def _check_free(repo: "Repo", ref: str) -> None:
     for other in repo._session.call(request, dict[str, Any]):
         if other.startswith(f"{ref}/") or ref.startswith(f"{other}/"):
             raise KernelError(f"{ref} cannot exist beside {other}; choose another name")
-
-
-def _narrow(value: Any) -> Any:
-    """Integers that canonical JSON cannot hold become decimal strings."""
-    # `map`, not comprehensions: one frame a level keeps the format's depth within the stack.
-    if isinstance(value, dict):
-        return dict(zip(value, map(_narrow, value.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(_narrow, value))
-    return str(value) if type(value) is int and abs(value) > canonical.SAFE_INTEGER_MAX else value
 
 
 def put_run(repo: "Repo", run: Run, ref: str | None) -> StoredRun:

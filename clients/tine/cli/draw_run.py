@@ -44,7 +44,9 @@ def overview(screen: Screen, run: RunView) -> None:
     screen.line(", ".join(str(fact) for fact in facts if fact))
     if objects.is_id(source := run.fields.get("forked_from")):
         screen.line(("forked from ", "dim"), short(source))
-    if run.reused:
+    elif source:
+        screen.line(("forked from ", "dim"), str(source)[:12])
+    if run.reused is not None:
         reused = sum(step.id in run.reused for step in run.steps)
         new = len(run.steps) - reused
         screen.line(f"{count(reused, 'step')} reused without executing, {new:,} newly executed")
@@ -94,7 +96,7 @@ def graph(screen: Screen, run: RunView, *, only_errors: bool) -> None:
         rails[min(lane, lane_width - 1)] = "!" if failure else "*"
         request, result = text.said(step)
         duration = text.seconds(float(step.event.get("duration", 0)))
-        origin = ("reused " if step.id in run.reused else "new    ") if run.reused else ""
+        origin = "" if run.reused is None else "reused " if step.id in run.reused else "new    "
         screen.line(
             f"{step.number:>{number_width}} ",
             (f"{step.id[-64:][:8]} ", "dim"),

@@ -87,8 +87,8 @@ def show_report(run: Run, path: Path) -> dict[str, Any]:
             "system_prompt": run.system_prompt,
         },
         "steps": [
-            {"model": step.model_info, "tool": step.tool_info}
-            | {name: getattr(step, name) for name in _SHOWN}
+            {"model": step.model_info, "tool": steps.narrow(step.tool_info)}
+            | {name: steps.narrow(getattr(step, name)) for name in _SHOWN}
             for step in run.steps
         ],
     }

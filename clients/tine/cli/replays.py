@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tine._history.steps import find
 from tine._portable import disk, document, drift, lineage
 from tine._portable.command import Command, Limits
 from tine._portable.rerun import HarnessFailed
@@ -17,7 +18,7 @@ from tine._portable.run import Run
 from tine.cli import files
 from tine.cli.output import count, one_line, report, say, warn
 from tine.cli.verbs import JSON, Options, argument, flag, verb
-from tine_protocol.errors import KernelError, NotFound, StorageError
+from tine_protocol.errors import KernelError, StorageError
 
 _LOGIN = ("PATH", "HOME", *(f"XDG_{name}_HOME" for name in ("CACHE", "CONFIG", "DATA", "STATE")))
 _LIMITS = {
@@ -26,7 +27,7 @@ _LIMITS = {
     "max_events": ("N", "the steps that it may report"),
     "max_line_bytes": ("BYTES", "the length of one line"),
 }
-_EXECUTION = ("cwd", *(f"harness_{n}" for n in ("command", "arg", "env", "login_env", *_LIMITS)))
+EXECUTION = ("cwd", *(f"harness_{n}" for n in ("command", "arg", "env", "login_env", *_LIMITS)))
 
 
 def _positive(kind: type) -> Callable[[str], Any]:
@@ -60,7 +61,7 @@ FORK = (
 )
 
 
-def _refuse(options: Options, reason: str, *names: str) -> None:
+def refuse(options: Options, reason: str, *names: str) -> None:
     for name in names:
         if getattr(options, name) not in (None, False):
             raise KernelError(f"--{name.replace('_', '-')} has no effect {reason}")
@@ -76,13 +77,7 @@ def _source(options: Options, path: Path) -> Run:
 
 
 def _point(run: Run, name: str) -> str:
-    """Digits are an index from 0, unless they are too many to be one."""
-    if name.isascii() and name.isdigit() and len(name) < 8:
-        if int(name) >= len(run._steps):
-            last = f"its steps are 0 to {len(run._steps) - 1}" if run._steps else "it has none"
-            raise NotFound(f"the run has no step {name}; {last}")
-        return run.steps[int(name)].id
-    return lineage.resolve(run._steps, name)
+    return run.steps[find(list(run._steps), name)].id
 
 
 def _check_target(options: Options, target: Path) -> None:
@@ -171,9 +166,9 @@ def _conclude(options: Options, run: Run) -> int:
 def fork_file(options: Options, path: Path) -> int:
     """`tine fork` of a file. `options` has `FORK`, `from_step` and `prompt`."""
     if not options.harness:
-        _refuse(options, "without --harness generic", "prompt", *_EXECUTION)
+        refuse(options, "without --harness generic", "prompt", *EXECUTION)
     elif options.prompt is None:
-        _refuse(options, "without --prompt, the task to execute", *_EXECUTION)
+        refuse(options, "without --prompt, the task to execute", *EXECUTION)
     source = _source(options, path)
     point = _point(source, options.from_step)
     executes = options.prompt is not None
@@ -211,12 +206,12 @@ def replay_verb(options: Options) -> int:
     executes = options.mode == "rerun" or bool(options.harness and not options.mode)
     if not executes:
         reason = "on a cache replay, which executes nothing; pass --mode rerun"
-        _refuse(options, reason, "harness", "prompt", "compare", *_EXECUTION)
+        refuse(options, reason, "harness", "prompt", "compare", *EXECUTION)
     if not options.verify:
-        _refuse(options, "without --verify", "json", "ignore_cost_drift")
+        refuse(options, "without --verify", "json", "ignore_cost_drift")
     if options.verify or options.inspect:
         other = "inspect" if options.verify else "verify"
-        _refuse(options, "when nothing is saved", "save", "force", "compare", other)
+        refuse(options, "when nothing is saved", "save", "force", "compare", other)
     path = files.find(options.run)
     source = _source(options, path)
     point = None if options.from_step is None else _point(source, options.from_step)

@@ -10,7 +10,7 @@ from tine import Repo, Run
 from tine._history import comparison, reader, steps, views
 from tine._history.alignment import align
 from tine._history.steps import RunView, StepView
-from tine.cli import branching, files, names, reports
+from tine.cli import branching, files, names, replays, reports
 from tine.cli.output import report
 from tine.cli.verbs import JSON, Options, argument, flag, verb
 from tine_protocol.errors import KernelError, NoRepository, NotFound
@@ -45,8 +45,9 @@ def _view_of(run: Run, path: Path) -> RunView:
         bodies = (msgspec.json.encode(part, order="sorted") for part in (step.inputs, step.outputs))
         shown.append(StepView(number, step.id, event, *bodies))
     prompts = run.user_prompt, run.system_prompt
-    fields = {"status": str(run.status)}
-    return RunView(str(path), run.id, fields, shown, *prompts, run.tags, reused=run.reused_steps)
+    fields = {"status": run.status, "forked_from": run.metadata.get("forked_from")}
+    reused = None if run._reused is None else run.reused_steps
+    return RunView(str(path), run.id, fields, shown, *prompts, run.tags, reused=reused)
 
 
 _SAME_IN_EVENTS = (
@@ -64,8 +65,8 @@ _SAME_IN_EVENTS = (
 def show_verb(options: Options) -> None:
     repo = None
     if path := _file(options, options.run):
-        run = Run.load(path)
-        view, shown = _view_of(run, path), files.show_report(run, path)
+        run = files.open_run(options, path)
+        view, shown = _view_of(run, path), files.show_report(run, path) if options.json else {}
     else:
         with Repo.open(options.repo or ".") as repo:
             run_id = names.resolve(repo, options.run, "run")
@@ -82,6 +83,8 @@ def show_verb(options: Options) -> None:
     if options.json:
         entries = dict(zip((step.number for step in view.steps), shown["steps"], strict=True))
         listed = [{**entries[s.number], "number": s.number, "failure": s.failure} for s in chosen]
+        if view.reused is not None:
+            listed = [{**entry, "reused": entry["id"] in view.reused} for entry in listed]
         report(options, repo, **{**shown, "steps": listed})
     else:
         draw(view, chosen[0] if options.step is not None else None, errors=options.errors)
@@ -121,7 +124,7 @@ def repo_diff_verb(options: Options) -> bool:
 
 
 def _diff(options: Options, paths: list[Path | None]) -> bool:
-    runs = [Run.load(path) if path else None for path in paths]
+    runs = [files.open_run(options, path) if path else None for path in paths]
     sides: list[tuple[RunView, dict[str, Any]]] = []
     with contextlib.ExitStack() as stack:
         repo = None if all(paths) else stack.enter_context(Repo.open(options.repo or "."))
@@ -159,7 +162,7 @@ def _diff(options: Options, paths: list[Path | None]) -> bool:
     argument("--from-step", required=True, metavar="N", help="the last step to keep, from 0"),
     argument("--ref", help="the fork's ref, for a run in a repository"),
     *branching.OVERRIDES,
-    *files.FORK,
+    *replays.FORK,
     REPO_OR_FILE,
     JSON,
 )
@@ -168,11 +171,12 @@ def fork_verb(options: Options) -> int | None:
         for name in ("ref", "model", "policy", "json"):
             if getattr(options, name):
                 raise KernelError(f"--{name} applies to a run in a repository, not to a file")
-        return files.fork_file(options, path)
+        return replays.fork_file(options, path)
     if not options.ref or options.save or options.harness:
         raise KernelError(
             "a run in a repository forks to --ref NAME; for --save or --harness, "
             "make it a file first with `tine export`"
         )
+    replays.refuse(options, "on a run in a repository", "allow_unverified", *replays.EXECUTION)
     branching.fork(options, options.run, options.from_step, replace=options.force)
     return None
