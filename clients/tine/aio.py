@@ -78,9 +78,6 @@ class Repo:
     update_ref = _awaited(tine.Repo.update_ref)
     delete_ref = _awaited(tine.Repo.delete_ref)
     log = _awaited(tine.Repo.log)
-    load_run = _awaited(tine.Repo.load_run)
-    put_run = _awaited(tine.Repo.put_run)
-    migrate_v2 = _awaited(tine.Repo.migrate_v2)
     context_slice = _awaited(tine.Repo.context_slice)
     search = _awaited(tine.Repo.search)
     diff = _awaited(tine.Repo.diff)
@@ -91,6 +88,9 @@ class Repo:
     promote = _awaited(tine.Repo.promote)
     annotate = _awaited(tine.Repo.annotate)
     annotations = _awaited(tine.Repo.annotations)
+    load_run = _awaited(tine.Repo.load_run)
+    put_run = _awaited(tine.Repo.put_run)
+    migrate_v2 = _awaited(tine.Repo.migrate_v2)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 

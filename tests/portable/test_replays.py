@@ -74,6 +74,7 @@ def test_the_example_harness_continues_after_the_kept_steps(cli, sample):
     assert (text.inputs, text.parent_id) == ({"text": "continuing after 2 kept steps"}, kept[1].id)
     assert (tool.inputs["name"], tool.outputs) == ("count_words", {"words": 3})
     assert (run.status, run.refs["main"], run.verify_fork()) == ("completed", model.id, True)
+    assert "replay" not in run.fork(tool.id).metadata
 
 
 def test_a_fork_can_execute_new_steps(cli, sample):

@@ -251,6 +251,8 @@ class Run:
         point = lineage.resolve(self._steps, from_step_id)
         kept = {step.id: step for step in lineage.reach(self._steps, point, causal=True)}
         metadata = without(self.metadata, *_NOT_INHERITED)
+        if steps.typed(metadata, "replay", dict).get("mode") == "rerun":
+            del metadata["replay"]  # It lists steps that the fork may not have.
         metadata.update(forked_from=self.id, fork_point=point)
         if not new_run_id:
             intent = steps.plain(intent, "intent")

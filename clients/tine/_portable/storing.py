@@ -128,8 +128,7 @@ class _Plan:
             note = claims.annotation(run_id, previous, tags, metadata)
             annotation_id = self._object("annotation", note)
 
-        for oid, body in self._bodies.items():
-            session.call(messages.Put(objects.type_of(oid), body), str)
+        session.put_all(messages.Put(objects.type_of(o), body) for o, body in self._bodies.items())
         name = refnames.annotation_ref(run_id)
         if annotation_id and (current := self._repo.read_ref(name)) != annotation_id:
             self._repo.update_ref(name, annotation_id, previous if current else None)

@@ -28,9 +28,7 @@ def _file(options: Options, name: str) -> Path | None:
                 names.resolve(repo, name, "run")
             return None
         return files.locate(name)
-    if (path := files.locate(name)) is None:
-        raise NotFound(f"no such file: {name}")
-    return path
+    return files.find(name)
 
 
 def _view_of(run: Run, path: Path) -> RunView:
