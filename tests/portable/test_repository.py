@@ -7,9 +7,9 @@ import pytest
 import tine.aio
 from tests.support import event, fields
 from tine import KernelError, Recorder, Repo, Run, SignatureError
-from tine._history import reader
+from tine._history import steps
 from tine._portable import document
-from tine_protocol import objects
+from tine_protocol import canonical, messages, objects
 
 TOKEN = "ghp_" + "a1B2" * 9
 SECRET = b"a secret of enough length"
@@ -76,6 +76,24 @@ def test_the_repositorys_own_rules_apply(cli, repo):
     assert repo.load_run(repo.put_run(run).run_id).steps[0].inputs == {"tenant_pin": "[REDACTED]"}
 
 
+def test_a_long_run_with_large_and_small_steps_is_stored_whole(repo):
+    run = Run()
+    for n in range(150):
+        run.add_step("tool", {"n": n}, {"text": "word " * 300_000 * (n == 70)})
+    loaded = repo.load_run(repo.put_run(run).run_id)
+    assert [(s.inputs, s.outputs) for s in loaded.steps] == [
+        (s.inputs, s.outputs) for s in run.steps
+    ]
+
+
+def test_a_refusal_among_many_puts_is_raised(repo):
+    orphan = canonical.dumps({"parent_ids": [objects.object_id("event", b"{}")]})
+    puts = [messages.Put("blob", b"a"), messages.Put("event", orphan), messages.Put("blob", b"b")]
+    with pytest.raises(KernelError, match="event:sha256"):
+        repo._session.put_all(puts)
+    assert repo.has(objects.object_id("blob", b"a"))
+
+
 def test_new_tags_extend_the_annotation_chain(repo, sample):
     run = Run.load(sample)
     first = repo.put_run(run)
@@ -88,7 +106,7 @@ def test_new_tags_extend_the_annotation_chain(repo, sample):
 
 
 def test_a_recorded_run_loads_as_in_opentine(repo, opentine, monkeypatch):
-    monkeypatch.setattr(reader, "PAGE_OBJECTS", 2)
+    monkeypatch.setattr(steps, "_PAGE_STEPS", 2)
     run = Recorder.start(repo, ref="heads/x", prompt="go", policy={"a": 1}, capture=False)
     run.append(event("a", "human", cost="0.5", usage={"input": 3}, provider="p"))
     run.append(event("b", "tool", inputs={"name": "ls"}, outputs={"big": 1e20}))
@@ -96,7 +114,16 @@ def test_a_recorded_run_loads_as_in_opentine(repo, opentine, monkeypatch):
     run.finalize()
     repo.sync()
     theirs = opentine.run("result = Repo.open(given).load_run('heads/x').to_dict()", repo.worktree)
-    assert json.dumps(repo.load_run("heads/x").to_dict(), sort_keys=True) == json.dumps(theirs)
+    assert json.dumps(repo.load_run("heads/x").to_dict(), sort_keys=True) == json.dumps(
+        theirs, sort_keys=True
+    )
+
+
+def test_a_step_that_raised_keeps_its_error(repo):
+    run = Recorder.start(repo, ref="heads/x", capture=False)
+    with pytest.raises(ValueError), run.step("tool"):
+        raise ValueError("no luck")
+    assert repo.load_run(run.finalize("failed")).steps[0].error["message"] == "no luck"
 
 
 def test_any_blob_can_be_exported(repo, tmp_path):

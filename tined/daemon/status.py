@@ -8,6 +8,7 @@ from anyio import to_thread
 from tine_protocol import messages
 from tine_protocol.errors import Damaged, PromotionRefused, TineError
 from tine_protocol.messages import Cursor
+from tined.daemon import lag
 from tined.daemon.served import Served
 from tined.engine import gates
 from tined.engine.engine import Engine
@@ -33,7 +34,7 @@ async def read(served: Served, address: str) -> messages.Status:
         with contextlib.suppress(TineError):
             engine.runs.check(ref)
     problems = [
-        *([str(log.refusal)] if log.refusal and engine.owner else []),
+        *lag.problems(repository),
         *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
         *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
         *memory.errors,
@@ -56,6 +57,8 @@ async def read(served: Served, address: str) -> messages.Status:
         pending_objects=len(log.backlog.envelopes),
         pending_bytes=log.backlog.size,
         pending_refs=len(log.state.moves),
+        journal_bytes=log.journal.size,
+        lag_seconds=lag.seconds(repository),
         packs=len(engine.store.packs),
         last_fsck=memory.last,
         problems=list(dict.fromkeys(problems)),

@@ -43,8 +43,9 @@ def _view_of(run: Run, path: Path) -> RunView:
         bodies = (msgspec.json.encode(part, order="sorted") for part in (step.inputs, step.outputs))
         shown.append(StepView(number, step.id, event, *bodies))
     prompts = run.user_prompt, run.system_prompt
-    fields = {"status": str(run.status)}
-    return RunView(str(path), run.id, fields, shown, *prompts, run.tags, reused=run.reused_steps)
+    fields = {"status": run.status, "forked_from": run.metadata.get("forked_from")}
+    reused = None if run._reused is None else run.reused_steps
+    return RunView(str(path), run.id, fields, shown, *prompts, run.tags, reused=reused)
 
 
 _SAME_IN_EVENTS = (
@@ -63,7 +64,7 @@ def show_verb(options: Options) -> None:
     repo = None
     if path := _file(options, options.run):
         run = files.open_run(options, path)
-        view, shown = _view_of(run, path), files.show_report(run, path)
+        view, shown = _view_of(run, path), files.show_report(run, path) if options.json else {}
     else:
         with Repo.open(options.repo or ".") as repo:
             run_id = names.resolve(repo, options.run, "run")
@@ -80,6 +81,8 @@ def show_verb(options: Options) -> None:
     if options.json:
         entries = dict(zip((step.number for step in view.steps), shown["steps"], strict=True))
         listed = [{**entries[s.number], "number": s.number, "failure": s.failure} for s in chosen]
+        if view.reused is not None:
+            listed = [{**entry, "reused": entry["id"] in view.reused} for entry in listed]
         report(options, repo, **{**shown, "steps": listed})
     else:
         draw(view, chosen[0] if options.step is not None else None, errors=options.errors)
@@ -172,5 +175,6 @@ def fork_verb(options: Options) -> int | None:
             "a run in a repository forks to --ref NAME; for --save or --harness, "
             "make it a file first with `tine export`"
         )
+    replays.refuse(options, "on a run in a repository", "allow_unverified", *replays.EXECUTION)
     branching.fork(options, options.run, options.from_step, replace=options.force)
     return None
