@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tests.support import wait_for
 from tests.support.engine import Driver
-from tests.support.sharing import chain, sealed, stored_chain
+from tests.support.sharing import chain, cli, do, sealed, stored_chain
 from tine import OutcomeUnknown
+from tine._transfer import stores
 from tine._transfer.stores import Repository
 from tine_protocol import messages, parts, tinepack
 from tined.engine import arrivals
@@ -119,3 +120,21 @@ def test_a_prune_spares_what_an_import_has_linked_to(repo):
             repo.import_pack(tinepack.encode({oid: raw}))
         assert pruning.result().pruned
     assert repo.fsck().errors == ()
+
+
+def test_a_transfer_between_repositories_keeps_its_finished_steps(repo, new, monkeypatch):
+    monkeypatch.setattr(stores, "IMPORT_OBJECTS", 6)
+    run, _ = stored_chain(repo, "a", 10)
+    copy, install, turns = new("copy"), Repository.install, itertools.count()
+
+    def interrupted(*arguments):
+        if next(turns) == 2:
+            raise KeyboardInterrupt
+        return install(*arguments)
+
+    monkeypatch.setattr(Repository, "install", interrupted)
+    cli("fetch", repo.path, "--repo", copy.path, status=130)
+    assert len(copy.iter_oids()) == 12 and not copy.list_refs()
+    assert copy.fsck().ok and not copy.shallow_oids()
+    resumed = do(copy, "fetch", repo.path)
+    assert (resumed["objects"], resumed["moved"]) == (9, {"remotes/fetched/a": run})

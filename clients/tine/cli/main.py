@@ -37,6 +37,10 @@ VERBS = {
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
+    "Exchange": {
+        "import": ("exchange", "record OpenTelemetry traces from a file, one run for each"),
+        "export": ("exchange", "write a run as a .tine file or as OpenTelemetry JSON"),
+    },
     "Portable files": {
         "verify": ("files", "check a .tine file's digest and, given a key, its signature"),
         "sign": ("files", "sign a .tine file"),
