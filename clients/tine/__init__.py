@@ -6,7 +6,7 @@ from tine._history.feed import Change
 from tine._history.reader import IncompleteWarning
 from tine._history.walks import LogEntry
 from tine._recorder import Recorder
-from tine._repo import FsckResult, Repo
+from tine._repo import FsckResult, PackResult, Repo
 from tine._step import Step
 from tine._trace import TraceEvent
 from tine_protocol.errors import (
@@ -48,6 +48,7 @@ __all__ = [
     "NoRepository",
     "NotFound",
     "OutcomeUnknown",
+    "PackResult",
     "PromotionRefused",
     "ReadOnly",
     "Recorder",

@@ -40,6 +40,14 @@ class FsckResult:
     errors: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class PackResult:
+    pack_id: str
+    objects: tuple[str, ...]
+    bytes_written: int
+    """Of the objects that were new, uncompressed."""
+
+
 class Repo:
     """A `.tine` repository. Safe from many threads, and in both processes after `fork`."""
 
@@ -303,6 +311,18 @@ class Repo:
 
         keys = {"hmac_key": hmac_key, "public_key": public_key, "trust_embedded": trust_embedded}
         return storing.migrate(self, path, document.read(path), ref=ref, keys=keys, strict=strict)
+
+    def pack(self, oids: Iterable[str] | None = None) -> bytes:
+        """A TINEPACK3 of exactly these objects, or of all."""
+        from tine._transfer import packfiles
+
+        return packfiles.pack(self._session, oids)
+
+    def import_pack(self, data: bytes) -> PackResult:
+        """Store all the objects of a TINEPACK3, or none."""
+        from tine._transfer import packfiles
+
+        return PackResult(*packfiles.import_pack(self._session, data))
 
     def fsck(self, *, deep: bool = True) -> FsckResult:
         report = self._session.call(messages.Fsck(deep), messages.FsckReport)

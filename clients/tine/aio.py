@@ -91,6 +91,8 @@ class Repo:
     load_run = _awaited(tine.Repo.load_run)
     put_run = _awaited(tine.Repo.put_run)
     migrate_v2 = _awaited(tine.Repo.migrate_v2)
+    pack = _awaited(tine.Repo.pack)
+    import_pack = _awaited(tine.Repo.import_pack)
     fsck = verify = _awaited(tine.Repo.fsck)
 
 

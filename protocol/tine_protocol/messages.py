@@ -62,6 +62,13 @@ class Put(Write, frozen=True, tag="put"):
     schema: int = 1
 
 
+class PutEvents(Write, frozen=True, tag="put_events"):
+    """Whole events, each after those that it links to, stored in no run."""
+
+    events: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
+    blobs: Annotated[list[bytes], Meta(max_length=ITEMS_MAX)]
+
+
 class Get(Read, frozen=True, tag="get"):
     ids: Ids
 
@@ -296,6 +303,53 @@ class Configure(Request, frozen=True, tag="configure"):
     value: bytes | None
 
 
+class Stage(Write, frozen=True, tag="stage"):
+    """A piece of the stream of objects that `import` installs. Empty `data` drops the stream."""
+
+    token: Token
+    offset: Count
+    data: bytes
+
+
+class Import(Write, frozen=True, tag="import"):
+    token: Token
+    size: Count
+    boundary: Ids | None = None
+    """The linked objects that may be absent; with None, any may."""
+
+
+class Imported(Struct, frozen=True):
+    """What was new."""
+
+    objects: int
+    size: int
+
+
+class ListRemotes(Read, frozen=True, tag="list_remotes"):
+    pass
+
+
+class SetRemote(Request, frozen=True, tag="set_remote"):
+    name: str
+    url: str | None
+
+
+class SetMirror(Request, frozen=True, tag="set_mirror"):
+    name: str
+    host: str | None
+    refs: Ids = []
+
+
+class MirrorStatus(Struct, frozen=True):
+    remote: str
+    url: str
+    host: str
+    refs: list[str]
+    caught_up: bool
+    lag_seconds: float
+    error: str | None
+
+
 class ReadStatus(Read, frozen=True, tag="status"):
     pass
 
@@ -322,12 +376,35 @@ class Status(Struct, frozen=True):
     last_fsck: LastFsck | None
     problems: list[str]
     notices: list[str]
+    journal_bytes: int = 0
+    lag_seconds: float = 0
+    mirrors: list[MirrorStatus] = []
+
+
+class ReadLoad(Read, frozen=True, tag="load"):
+    pass
+
+
+class Load(Struct, frozen=True):
+    """Of the whole daemon, and the caller's role in it."""
+
+    role: Role
+    started_ns: int
+    resident_bytes: int
+    connections: int
+    connections_max: int
+    repositories: int
+    repositories_max: int
+    buffered_bytes: int
+    buffered_bytes_max: int
+    turned_away: dict[str, int]
 
 
 AnyRequest: TypeAlias = (
     Hello
     | Chunk
     | Put
+    | PutEvents
     | Get
     | Has
     | ListObjects
@@ -352,7 +429,13 @@ AnyRequest: TypeAlias = (
     | ReadFeed
     | ReadSettings
     | Configure
+    | Stage
+    | Import
+    | ListRemotes
+    | SetRemote
+    | SetMirror
     | ReadStatus
+    | ReadLoad
 )
 
 

@@ -1,12 +1,13 @@
 """One client's requests. A handler returns its result, or a coroutine if it has to wait."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from anyio import to_thread
 
-from tine_protocol import framing, messages, objects, queries, refnames
+from tine_protocol import framing, links, messages, objects, queries, refnames
 from tine_protocol.errors import ProtocolError, TineError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
@@ -28,7 +29,9 @@ class Session:
         self._engine = served.repository.engine
         self._address = address
         self._chunks: list[bytes] = []
-        self._chunk_bytes = 0
+        self._chunked_size = 0
+        self.chunk_bytes = 0
+        """The memory that the chunks take."""
 
     def handle(self, request: messages.Request) -> Any:
         engine, repository, caller = self._engine, self.repository, self.caller
@@ -55,7 +58,10 @@ class Session:
                 return self._chunk(request)
             case messages.Put():
                 return self._put(request)
+            case messages.PutEvents():
+                return self._put_events(request)
             case messages.UpdateRef():
+                repository.dismiss_dead_writers()
                 return self._update_ref(request)
             case messages.Annotate():
                 return repository.checked(
@@ -68,6 +74,14 @@ class Session:
                 changed = settings.change(engine.disk, request.key, request.value)
                 engine.log.emit(caller.name, Noted("settings", ".".join(request.key)))
                 return changed
+            case messages.Stage():
+                return self._served.imports.stage(caller, request)
+            case messages.Import():
+                return self._served.imports.install(caller, request)
+            case messages.ListRemotes():
+                return self._served.mirrors.urls()
+            case messages.SetRemote() | messages.SetMirror():
+                return self._served.mirrors.change(caller.name, request)
             case messages.Sync():
                 return repository.sync(caller.process.client if request.own else None)
             case messages.Fsck():
@@ -104,14 +118,20 @@ class Session:
 
     def _chunk(self, request: messages.Chunk) -> None:
         self._chunks.append(request.data)
-        self._chunk_bytes += len(request.data)
-        if self._chunk_bytes > objects.ENVELOPE_BYTES_MAX:
-            self._chunks = []
-        objects.check_size(self._chunk_bytes)
+        self._chunked_size += len(request.data)
+        self.chunk_bytes += sys.getsizeof(request.data)
+        if self._chunked_size > objects.ENVELOPE_BYTES_MAX:
+            self._chunks, self.chunk_bytes = [], 0
+        objects.check_size(self._chunked_size)
+
+    def take_chunks(self) -> tuple[list[bytes], int]:
+        taken = self._chunks, self._chunked_size
+        self._chunks, self._chunked_size, self.chunk_bytes = [], 0, 0
+        return taken
 
     def _put(self, request: messages.Put) -> Any:
-        pieces, size = [*self._chunks, request.body], self._chunk_bytes + len(request.body)
-        self._chunks, self._chunk_bytes = [], 0
+        pieces, size = self.take_chunks()
+        pieces, size = [*pieces, request.body], size + len(request.body)
         header = objects.header(request.type, request.schema)
         objects.check_size(len(header) + size)
         self._engine.log.admit(size)
@@ -140,6 +160,20 @@ class Session:
         return await repository.checked(
             lambda: engine.contents.validate(oid, raw)[1],
             lambda rebuilt: self._stored(oid, [*rebuilt, (oid, raw)]),
+        )
+
+    async def _put_events(self, request: messages.PutEvents) -> None:
+        def check() -> list[tuple[str, bytes]]:
+            sealed = dict(objects.seal("blob", body) for body in request.blobs)
+            elsewhere = []
+            for oid, raw in (objects.seal("event", body) for body in request.events):
+                elsewhere += [target for target in links.parse(raw)[1] if target not in sealed]
+                sealed[oid] = raw
+            self._engine.contents.require(elsewhere)
+            return list(sealed.items())
+
+        await self.repository.checked(
+            check, lambda sealed: [self._stored(item[0], [item]) for item in sealed]
         )
 
     async def _update_ref(self, request: messages.UpdateRef) -> None:

@@ -8,6 +8,7 @@ from anyio import to_thread
 from tine_protocol import messages
 from tine_protocol.errors import Damaged, PromotionRefused, TineError
 from tine_protocol.messages import Cursor
+from tined.daemon import lag
 from tined.daemon.served import Served
 from tined.engine import gates
 from tined.engine.engine import Engine
@@ -28,15 +29,17 @@ async def read(served: Served, address: str) -> messages.Status:
 
     conflicts = await to_thread.run_sync(survey)
     ungated = await to_thread.run_sync(_ungated_promotions, engine)
+    mirrors = await served.mirrors.status()
     repository.dismiss_dead_writers()
     for ref in list(engine.runs.open):
         with contextlib.suppress(TineError):
             engine.runs.check(ref)
     problems = [
-        *([str(log.refusal)] if log.refusal and engine.owner else []),
+        *lag.problems(repository),
         *([repository.checkpoint_fault] if repository.checkpoint_fault else []),
         *(f"pack {name}: {fault}" for name, fault in engine.store.unreadable.items()),
         *memory.errors,
+        *(f"mirror {mirror.remote}: {mirror.error}" for mirror in mirrors if mirror.error),
         *(f"{duty}: {fault}" for duty, fault in served.faults.items()),
         *(f"{run.ref}: earlier events cannot be read" for run in engine.runs.stranded()),
         *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
@@ -56,10 +59,13 @@ async def read(served: Served, address: str) -> messages.Status:
         pending_objects=len(log.backlog.envelopes),
         pending_bytes=log.backlog.size,
         pending_refs=len(log.state.moves),
+        journal_bytes=log.journal.size,
+        lag_seconds=lag.seconds(repository),
         packs=len(engine.store.packs),
         last_fsck=memory.last,
         problems=list(dict.fromkeys(problems)),
         notices=served.health.notices() + [text for text, fails in ungated if not fails],
+        mirrors=mirrors,
     )
 
 

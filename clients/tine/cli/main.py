@@ -37,6 +37,10 @@ VERBS = {
         "object": ("history", "print one object as JSON"),
         "reflog": ("refs", "list the values that a ref has had"),
     },
+    "Exchange": {
+        "import": ("exchange", "record OpenTelemetry traces from a file, one run for each"),
+        "export": ("exchange", "write a run as a .tine file or as OpenTelemetry JSON"),
+    },
     "Portable files": {
         "verify": ("files", "check a .tine file's digest and, given a key, its signature"),
         "sign": ("files", "sign a .tine file"),
@@ -57,8 +61,18 @@ VERBS = {
         "repo-verify": ("judging", "check the signatures of a run's attestations"),
         "promote": ("judging", "move promotions/NAME to a run, by compare-and-swap"),
     },
+    "Share": {
+        "clone": ("remotes", "copy a repository from a path or from S3"),
+        "fetch": ("remotes", "get a remote's runs, or more of a shallow history"),
+        "push": ("remotes", "send runs to a remote and move its refs"),
+        "remote": ("remotes", "list, add or remove named remotes"),
+        "mirror": ("remotes", "have the daemon push refs as they change"),
+        "pack": ("transfer", "write objects or runs to a file"),
+        "unpack": ("transfer", "import the objects of a pack file"),
+    },
     "Maintain": {
         "status": ("health", "show the daemon, live runs and anything that needs attention"),
+        "metrics": ("metrics", "print figures for Prometheus"),
         "fsck": ("health", "verify every object, ref and pack"),
         "gc": ("upkeep", "pack objects; with --prune, remove what nothing reaches"),
         "repair": ("upkeep", "set damaged files aside and restore what can be"),
