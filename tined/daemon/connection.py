@@ -208,7 +208,7 @@ class Connection(asyncio.Protocol):
                 session.repository.requests_running -= 1
         self._waiting = self.account.working = False
         self._request_bytes, self._long_poll = 0, None
-        self._answer(call_id, result)
+        self._answer(call_id, result, waited=True)
         self._pump()
 
     async def _read(self, call_id: int, work: Coroutine[Any, Any, Any], session: Session) -> Any:
@@ -224,9 +224,10 @@ class Connection(asyncio.Protocol):
         await session.repository.committer.durable()
         return Framed(pieces)
 
-    def _answer(self, call_id: int, result: Any) -> None:
+    def _answer(self, call_id: int, result: Any, *, waited: bool = False) -> None:
         if self._session and type(result) is not Framed:
-            self._session.repository.committer.when_durable(partial(self._release, call_id, result))
+            release = partial(self._release, call_id, result)
+            self._session.repository.committer.when_durable(release, waited=waited)
         else:
             self._release(call_id, result, None)
 

@@ -1,5 +1,6 @@
 """One client's requests. A handler returns its result, or a coroutine if it has to wait."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from anyio import to_thread
 
 from tine_protocol import framing, links, messages, objects, queries, refnames
-from tine_protocol.errors import ProtocolError, Unavailable
+from tine_protocol.errors import ProtocolError, TineError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
 from tined.engine import snapshots
@@ -152,7 +153,7 @@ class Session:
         if request.type == "blob" and len(raw) > JOURNALLED_BYTES_MAX:
             async with repository.storing:
                 await to_thread.run_sync(
-                    engine.store.write_loose, [(oid, raw)], engine.config.codec
+                    engine.store.write_unjournalled, oid, raw, engine.config.codec
                 )
                 repository.layout_changes += 1
                 return self._stored(oid, [])
@@ -187,8 +188,10 @@ class Session:
             lambda rebuilt: engine.update_ref(self.caller.name, request, rebuilt),
         )
         if new is None:
-            # Until its file is gone, the name cannot be used as a folder.
-            await self.repository.sync(self.caller.process.client)
+            # Until its file is gone, the name cannot be used as a folder. If that takes longer,
+            # the ref is deleted all the same, and an error would say that it is not.
+            with contextlib.suppress(TineError):
+                await self.repository.sync(self.caller.process.client)
 
     async def _fsck(self, request: messages.Fsck) -> messages.FsckReport:
         await self._served.catch_up()

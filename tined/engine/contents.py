@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from tine_protocol import links, objects
-from tine_protocol.errors import Damaged, KernelError, NotFound
+from tine_protocol.errors import Damaged, KernelError, NotFound, beyond_boundary
 from tine_protocol.layout import PRIVATE
 from tine_protocol.links import Payload
 from tined.engine import snapshots
@@ -47,7 +47,7 @@ class Contents:
 
     def _not_found(self, oid: str) -> NotFound:
         if oid in shallow.read(self.store.disk):
-            return NotFound(f"{oid} lies beyond the shallow fetch boundary", shallow=True)
+            return NotFound(beyond_boundary(oid), shallow=True)
         return NotFound(f"no such object: {oid}")
 
     def fields(self, oid: str) -> Payload:

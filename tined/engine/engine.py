@@ -27,7 +27,7 @@ from tined.engine.runs import Runs
 from tined.journal import records
 from tined.journal.feed import FeedArchive
 from tined.journal.segments import JournalDetached
-from tined.store import config, packs
+from tined.store import config, packs, removal
 from tined.store.disk import ASIDE, Disk
 from tined.store.locks import Locks
 from tined.store.objectstore import ObjectStore
@@ -79,6 +79,7 @@ class Engine:
         """
         try:
             self.locks.take_over()
+            removal.settle(self.disk)
             if self._torn:
                 kept = f"{ASIDE}/torn-{self.log.state.epoch}-{self.log.state.sequence}"
                 self.disk.publish([(kept, [self._torn])])
@@ -106,13 +107,15 @@ class Engine:
         self.log.emit(DAEMON, records.Noted(kind, detail))
 
     def release_settled_locks(self) -> None:
-        for path in list(self.locks.held):
+        for path in sorted(self.locks.held):
             if path.startswith("refs/"):
                 self.refs.release_if_settled(path.removeprefix("refs/").removesuffix(".lock"))
 
     def put(self, caller: str, oid: str, envelopes: Sequence[tuple[str, bytes]]) -> None:
         """Store a validated object, given last, with the snapshots that it links to."""
-        self.log.admit(sum(len(raw) for _, raw in envelopes))
+        # Without envelopes it is in the layout already, so it is too late to refuse it for room.
+        if envelopes or self.log.refusal:
+            self.log.admit(sum(len(raw) for _, raw in envelopes))
         self.log.guard.wrote([oid])
         self.log.emit(caller, records.Stored(oid), envelopes)
 

@@ -135,7 +135,7 @@ class Queries:
                     or (model and not _uses(listed, model))
                     or (request.since is not None and (created or 0) < request.since)
                     or (request.until is not None and (created or 0) > request.until)
-                    or (ref == refnames.MAIN and _is_automatic(self._ref(run)))
+                    or (not request.prefix and self._only_repeats(ref, run))
                 ):
                     continue
                 tags, score = self._attachments.labels(oid)[1], scores.get(oid)
@@ -146,6 +146,12 @@ class Queries:
                     )
 
         return wire.Found(list(islice(summaries(), request.limit)), self._faults())
+
+    def _only_repeats(self, ref: str, run: int) -> bool:
+        """Whether a ref merely keeps up with another that lists the same run."""
+        if ref == refnames.MAIN:
+            return (self._ref(run) or "").startswith(refnames.AUTOMATIC)
+        return ref.startswith("remotes/") and (self._ref(run) or "").startswith("heads/")
 
     def _blobs(self, needles: Sequence[str], limit: int = -1) -> set[int] | None:
         """The blobs that may hold a needle. None if there are too many, or trigrams cannot tell."""
@@ -184,10 +190,6 @@ class Queries:
 
 def _uses(models: str, wanted: str) -> bool:
     return any(wanted in model.casefold() for model in json.loads(models))
-
-
-def _is_automatic(ref: str | None) -> bool:
-    return bool(ref and ref.startswith(refnames.AUTOMATIC))
 
 
 def _preference(ref: str) -> tuple[Any, ...]:

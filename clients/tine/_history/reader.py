@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from tine._client.session import Session
-from tine_protocol import links, messages, objects, refnames
+from tine_protocol import errors, links, messages, objects, refnames
 from tine_protocol.errors import Damaged, KernelError, NotFound, TineError
 from tine_protocol.links import Payload
 
 PAGE_OBJECTS = 2000
-SHALLOW_REMEDY = "Deepen the history with `tine fetch --unshallow`."
 
 
 def fetch(session: Session, oids: Sequence[str]) -> Iterator[tuple[str, bytes | TineError]]:
@@ -66,7 +65,7 @@ def is_cut(fault: TineError) -> bool:
 
 
 def beyond_boundary(oid: str) -> KernelError:
-    return KernelError(f"{oid} lies beyond the shallow fetch boundary. {SHALLOW_REMEDY}")
+    return KernelError(errors.beyond_boundary(oid))
 
 
 def whole(session: Session, oid: str) -> bytes:

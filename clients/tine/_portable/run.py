@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,7 +64,7 @@ class Run:
         costs = (
             totals.billed({"cost": s.cost, "billing": s.billing}) for s in self._steps.values()
         )
-        return float(sum(Decimal(str(cost)) for cost in costs))
+        return totals.dollars(costs)
 
     @property
     def total_duration(self) -> float:

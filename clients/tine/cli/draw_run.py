@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tine._history import comparison
-from tine._history.reader import SHALLOW_REMEDY
 from tine._history.steps import RunView, StepView
 from tine.cli import text
 from tine.cli.output import count, short
 from tine.cli.screen import Part, Screen, padded, widest
 from tine_protocol import objects, totals
+from tine_protocol.errors import SHALLOW_REMEDY
 
 STATUS_STYLES = {"completed": "green", "failed": "red", "abandoned": "red"}
 _KIND_STYLES = {"model": "cyan", "tool": "yellow", "human": "green", "error": "red"}

@@ -7,7 +7,7 @@ from tine._history import reader, walks
 from tine.cli import names
 from tine.cli.output import one_line, print_json, report, say, short, warn
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
-from tine_protocol.errors import KernelError
+from tine_protocol.errors import SHALLOW_REMEDY, KernelError
 from tine_protocol.refnames import MAIN
 
 
@@ -30,7 +30,7 @@ def _report(options: Options, repo: Repo, walk: walks.Walk, **asked: Any) -> Non
         found = {"count": len(walk.entries), "entries": list(map(_entry, walk.entries))}
         report(options, repo, **asked, **found, cut=walk.cut, lower_bound=bool(walk.cut))
     elif walk.cut:
-        warn(options, f"this stops at the shallow fetch boundary. {reader.SHALLOW_REMEDY}")
+        warn(options, f"this stops at the shallow fetch boundary. {SHALLOW_REMEDY}")
 
 
 @verb(

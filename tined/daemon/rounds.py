@@ -1,0 +1,75 @@
+"""Opening repositories that no client asks for, so that their upkeep does not stop.
+
+A daemon that stays up visits those under its roots and those that it has served: when their
+reread is due, and after a start also if they have a mirror or were not closed cleanly.
+"""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from tine_protocol.errors import TineError
+from tine_protocol.layout import ADDRESS, CONFIG, STORE
+from tine_protocol.messages import Hello
+from tined.daemon import health
+from tined.daemon.registry import Registry
+from tined.store import remotes
+from tined.store.disk import Disk
+
+logger = logging.getLogger(__name__)
+ROUND_SECONDS_MAX = 3600.0
+DEPTH_MAX = 4
+"""Folders below a root."""
+_POLL_SECONDS = 0.5
+
+
+async def make(registry: Registry, roots: Sequence[Path], interval_seconds: float) -> None:
+    first = True
+    while True:
+        found = await to_thread.run_sync(lambda: [s for root in roots for s in _stores(root)])
+        due_before = time.time() - interval_seconds
+        for path in sorted(registry.known.union(found)):
+            try:
+                if await to_thread.run_sync(_needs_visit, path, due_before, first):
+                    await _visit(registry, path, due_before)
+            except FileNotFoundError:
+                registry.known.discard(path)
+            except (TineError, OSError) as fault:
+                logger.warning("%r: cannot open it for upkeep: %r", path, str(fault))
+        first = False
+        await anyio.sleep(min(interval_seconds / 2, ROUND_SECONDS_MAX))
+
+
+def _stores(folder: Path, depth: int = 0) -> Iterator[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        if CONFIG in entries and entries.get("refs"):
+            yield str(folder)
+            return
+        for name, is_directory in entries.items():
+            if is_directory and (name == STORE or (depth < DEPTH_MAX and name[0] != ".")):
+                yield from _stores(folder / name, depth + 1)
+
+
+def _needs_visit(path: str, due_before: float, first: bool) -> bool:
+    with contextlib.closing(Disk.at(path)) as disk:
+        if not disk.writable():
+            return False
+        interrupted = first and bool(disk.stat(ADDRESS) or remotes.read(disk).mirrors)
+        return interrupted or health.Memory.read(disk).is_due(due_before)
+
+
+async def _visit(registry: Registry, path: str, due_before: float) -> None:
+    served, _ = await registry.attach(Hello([], os.fsencode(path), "tined"))
+    repository = served.repository
+    while served.health.memory.is_due(due_before) and not (
+        repository.closing or repository.engine.log.refusal or served.faults
+    ):
+        repository.idle_since = time.monotonic() + _POLL_SECONDS
+        await anyio.sleep(_POLL_SECONDS)
