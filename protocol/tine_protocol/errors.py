@@ -5,6 +5,7 @@ The built-in bases are those that opentine raises, so existing `except` clauses 
 
 from typing import Any, ClassVar
 
+SHALLOW_REMEDY = "Deepen the history with `tine fetch --unshallow`."
 _BY_CODE: dict[str, type["TineError"]] = {}
 
 
@@ -27,6 +28,10 @@ class TineError(Exception):
 
 def from_code(code: str, message: str, facts: dict[str, Any]) -> TineError:
     return _BY_CODE.get(code, TineError)(message, **facts)
+
+
+def beyond_boundary(subject: str) -> str:
+    return f"{subject} lies beyond the shallow fetch boundary. {SHALLOW_REMEDY}"
 
 
 class KernelError(TineError, ValueError):

@@ -229,3 +229,9 @@ def test_the_background_check_reports_rot_and_changes_nothing(tmp_path, monkeypa
             assert "fsck: " in daemon.log() and path.read_bytes() == rotten
             daemon.crash_and_restart()
             assert "affects heads/a" in tine("status", "--repo", tmp_path, status=1).stdout
+
+
+def test_a_service_rereads_a_repository_that_no_client_opens(damaged, tmp_path):
+    flip(pack_file(damaged, "tpk"), 30)
+    with Daemon("--root", damaged.parent, "--fsck-interval", "0.5") as daemon:
+        wait_for(lambda: "affects heads/a" in daemon.log())

@@ -13,6 +13,7 @@ from tine_protocol.messages import FsckReport, LastFsck
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew, Workers
 from tined.store import packs
+from tined.store.disk import Disk
 from tined.upkeep import jobs, patrol, repack
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,16 @@ class Memory(msgspec.Struct):
     deleted_refs: dict[str, str] = {}
     """Refs that another tool deleted, with what they held."""
 
+    @classmethod
+    def read(cls, disk: Disk) -> "Memory":
+        with contextlib.suppress(OSError, ValueError):
+            return msgspec.json.decode(disk.read(PATH), type=cls)
+        return cls()
+
+    def is_due(self, due_before: float) -> bool:
+        """Whether something was last read before then."""
+        return min(self.checked.values(), default=0) <= due_before
+
 
 class Health:
     def __init__(self, repository: Repository, crew: Crew, interval_seconds: float) -> None:
@@ -46,9 +57,7 @@ class Health:
         self.exclusive = anyio.Lock()
         """Held by whatever removes objects, and by whatever would take that for damage."""
         self.progress: tuple[int, int] | None = None
-        self.memory = Memory()
-        with contextlib.suppress(OSError, ValueError):
-            self.memory = msgspec.json.decode(self._engine.disk.read(PATH), type=Memory)
+        self.memory = Memory.read(self._engine.disk)
 
     async def save(self) -> None:
         if not self._engine.log.refusal and self._repository.exists():
@@ -98,7 +107,7 @@ class Health:
         if time.monotonic() < self._resting_until:
             return
         memory, due_before = self.memory, time.time() - self._interval
-        scheduled = min(memory.checked.values(), default=0) <= due_before
+        scheduled = memory.is_due(due_before)
         sequence = self._repository.layout_changes
         if not scheduled and sequence == self._patrolled_sequence:
             return

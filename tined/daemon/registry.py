@@ -43,6 +43,8 @@ class Registry:
         self.open: dict[tuple[int, int], Served] = {}
         self.orphans: dict[str, tuple[float, rescue.Orphan]] = {}
         """By path: journals of deleted repositories, in case they were only being replaced."""
+        self.known: set[str] = set()
+        """The paths of those that were ever open."""
         self.stopping = False
 
     async def attach(self, hello: Hello, account: Account | None = None) -> tuple[Served, bool]:
@@ -108,6 +110,7 @@ class Registry:
     async def _serve(self, key: tuple[int, int], served: Served) -> None:
         repository = served.repository
         logger.info("serving %r", repository.path)
+        self.known.add(repository.path)
         try:
             await served.run()
         except Exception:

@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 
 from tine_protocol import framing
 from tine_protocol.errors import TineError
-from tined.daemon import access, otlp
+from tined.daemon import access, otlp, rounds
 from tined.daemon.config import Config
 from tined.daemon.connection import Connection
 from tined.daemon.notify import Supervisor
@@ -45,6 +45,9 @@ async def serve(listener: socket.socket, setup: Setup, supervisor: Supervisor) -
                 accepting.start_soon(_accept, listener, setup, registry, tasks)
                 accepting.start_soon(_sweep, registry, config.idle_exit_seconds, scope)
                 accepting.start_soon(watch, lambda: [s.outside for s in served])
+                if config.idle_exit_seconds is None:
+                    interval = config.upkeep.fsck_interval_seconds
+                    accepting.start_soon(rounds.make, registry, config.roots or (), interval)
                 async with otlp.receiving(config.otlp, registry.address):
                     logger.info("listening on %s", registry.address)
                     supervisor.tell("READY=1", "STATUS=Serving")
