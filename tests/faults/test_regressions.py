@@ -79,6 +79,18 @@ def test_an_interrupted_prune_leaves_no_garbage_that_links_to_nothing(disk, comp
     serve(disk, story, compression)
 
 
+def test_a_pack_that_an_error_left_half_published_is_pruned_too(disk):
+    async def story(host, ask):
+        await ask(messages.Put("blob", b"blob"))
+        fail_once(disk, "sync directory", "packs")
+        assert isinstance(await ask(messages.Sync()), OSError)
+        await ask(messages.Put("blob", b"so that the next pack has another name"))
+        await ask(PRUNE)
+        assert Engine(disk.after("kill", None), owner=True).contents.ids("") == []
+
+    serve(disk, story)
+
+
 def test_undoing_a_prune_writes_only_object_files(disk):
     Driver(disk)
     before = disk.read("config.json")

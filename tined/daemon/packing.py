@@ -136,6 +136,10 @@ class Packing:
         guard.watch()
         engine.runs.unload_idle()
         await self._repository.sync()
+        if not request.dry_run:
+            # Unseen, such a pack would keep its garbage and show it after the next recovery.
+            async with self._repository.checkpointing:
+                await to_thread.run_sync(packs.finish_publishing, engine.disk)
         ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
         job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
         found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)

@@ -45,7 +45,7 @@ class Engine:
         if owner:
             config.restore_directories(disk)
             with contextlib.suppress(OSError):
-                packs.finish_publishing(disk)
+                packs.clear_staging(disk)
         # The journal before the store: whatever leaves the one is in the other by then.
         recovered = recovery.recover(disk)
         self.store = ObjectStore(disk, pin=owner)

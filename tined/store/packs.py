@@ -287,13 +287,18 @@ def delete(disk: Disk, name: str) -> None:
 
 
 def finish_publishing(disk: Disk) -> None:
-    """Complete the packs that a crash left half published, and clear the staging area."""
-    for staged in disk.entries(STAGING):
-        if match := FILE_NAME.fullmatch(staged):
-            # Whether the .tpk is there must be durable before its index follows suit.
-            disk.sync_directory("packs")
-        if match and disk.stat(data_path(match[1])):
-            disk.rename(f"{STAGING}/{staged}", index_path(match[1]))
+    """Complete the packs that a crash or an error left half published or half deleted."""
+    for match in filter(None, map(FILE_NAME.fullmatch, disk.entries(STAGING))):
+        # Whether the .tpk is there must be durable before its index follows suit.
+        disk.sync_directory("packs")
+        if disk.stat(data_path(match[1])):
+            disk.rename(f"{STAGING}/{match[0]}", index_path(match[1]))
             disk.sync_directory("packs")
         else:
-            disk.unlink(f"{STAGING}/{staged}")
+            disk.unlink(f"{STAGING}/{match[0]}")
+
+
+def clear_staging(disk: Disk) -> None:
+    finish_publishing(disk)
+    for staged in disk.entries(STAGING):
+        disk.unlink(f"{STAGING}/{staged}")
