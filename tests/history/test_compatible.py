@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import event, events_of, tine, trace_runs
+from tests.support.judge import covers
 from tine import Recorder, Repo
 
 KEY = "0123456789abcdef0123456789abcdef"
@@ -54,15 +55,6 @@ def store(tmp_path_factory, shared, opentine):
     (folder / "seed").write_text(SEED)
     (folder / "key").write_text(KEY)
     return folder
-
-
-def covers(ours, theirs):
-    """Ours, without the keys that only we have."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        return {name: covers(ours.get(name, "absent"), value) for name, value in theirs.items()}
-    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return list(map(covers, ours, theirs))
-    return ours
 
 
 def test_verbs_print_every_key_with_the_same_value(store, opentine):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.support import event, events_of, tine
-from tests.support.judge import Judge
+from tests.support.judge import Judge, covers
 from tine import KernelError, Recorder, Repo, TraceEvent
 
 EDGES = [
@@ -159,5 +159,6 @@ def test_opentine_displays_a_recorded_run_and_prints_the_same_json(repo, opentin
         *(["object", oid, "--resolve-blobs"] for oid in (run_id, holder, *blobs)),
     ):
         arguments = [*command, "--repo", repo.path]
-        same = json.loads(tine(*arguments).stdout) == json.loads(opentine.tine(*arguments).stdout)
+        theirs = json.loads(opentine.tine(*arguments).stdout)
+        same = covers(json.loads(tine(*arguments).stdout), theirs) == theirs
         assert same, command

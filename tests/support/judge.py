@@ -56,3 +56,12 @@ class Judge:
 
     def fsck_errors(self, path):
         return self.run("result = Repo.open(given).fsck(deep=True).errors", path)
+
+
+def covers(ours, theirs):
+    """Ours, without the keys that only we have."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return {name: covers(ours.get(name, "absent"), value) for name, value in theirs.items()}
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        return list(map(covers, ours, theirs))
+    return ours

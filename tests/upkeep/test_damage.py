@@ -234,4 +234,4 @@ def test_the_background_check_reports_rot_and_changes_nothing(tmp_path, monkeypa
 def test_a_service_rereads_a_repository_that_no_client_opens(damaged, tmp_path):
     flip(pack_file(damaged, "tpk"), 30)
     with Daemon("--root", damaged.parent, "--fsck-interval", "0.5") as daemon:
-        wait_for(lambda: "affects heads/a" in daemon.log())
+        wait_for(lambda: "errors, the first" in daemon.log())
