@@ -20,6 +20,9 @@ BLOB_STRUCTURE_MAX = 16_000_000
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SURVEYED_PARTS_MAX = 100_000
+_SURVEYED_DEPTH_MAX = 32
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'{}[],:"'))
 _NUMBER_SHAPE = bytes.maketrans(b"123456789,[-", b"000000000:::")
 _LONG_NUMBER = b":" + b"0" * 16
@@ -27,10 +30,10 @@ _ASTRAL = re.compile(b"[\xf0-\xf4]")
 _TOO_DEEP = f"JSON nests deeper than {DEPTH_MAX} levels; flatten it or store it as a blob"
 
 
-def dumps(value: object, structure_max: int = STRUCTURE_MAX) -> bytes:
+def dumps(value: object, structure_max: int = STRUCTURE_MAX, *, surveyed: bool = False) -> bytes:
     """Encode plain JSON values. Anything else is refused, never converted."""
     try:
-        body = _encode(_prepare(value, 1))
+        body = _encode(value if surveyed else _prepare(value, 1))
     except UnicodeEncodeError:
         raise KernelError("text holds half a surrogate pair; store it as a blob") from None
     except RecursionError:
@@ -38,6 +41,53 @@ def dumps(value: object, structure_max: int = STRUCTURE_MAX) -> bytes:
     if len(body) > structure_max:
         check_limits(body, structure_max)
     return body
+
+
+def survey(fields: dict[str, Any]) -> list[str] | None:
+    """One pass over a small value of exactly the JSON types, as most are. None for any other.
+
+    Returns every key and string. What `fields` holds is replaced by private copies, which
+    `dumps` can then take as `surveyed`.
+    """
+    keys: list[str] = []
+    strings: list[str] = []
+    level: list[Any] = [fields]
+    room = _SURVEYED_PARTS_MAX
+    for _ in range(_SURVEYED_DEPTH_MAX):
+        below = []
+        for container in level:
+            if type(container) is dict:
+                keys += container
+                members = container.items()
+            else:
+                members = enumerate(container)  # type: ignore[assignment]
+            for key, item in members:
+                if (kind := type(item)) is str:
+                    strings.append(item)
+                elif kind is dict or kind is list:
+                    if (room := room - len(item) - 1) < 0:
+                        return None
+                    container[key] = item = item.copy()
+                    if item:
+                        below.append(item)
+                elif kind is float and item - item == 0:
+                    container[key] = _float(item)
+                elif not (
+                    (kind is int and abs(item) <= SAFE_INTEGER_MAX) or kind is bool or item is None
+                ):
+                    return None
+        if not (level := below):
+            plain = {*map(type, keys)} <= {str} and "".join(keys).isascii()
+            return keys + strings if plain else None
+    return None
+
+
+def extend(body: bytes, added: dict[str, Any]) -> bytes:
+    """A canonical object with more members, which hold only strings under ASCII keys."""
+    members = _decode_members(body) | added
+    if not "".join(members).isascii():
+        return dumps(loads(body) | added)
+    return dumps(members, surveyed=True)
 
 
 def loads(body: bytes, structure_max: int = STRUCTURE_MAX) -> Any:

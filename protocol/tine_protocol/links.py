@@ -38,7 +38,14 @@ def check(object_type: str, payload: object) -> list[str]:
     return _RULES[object_type](payload)
 
 
+def is_ordinary(metric: Any) -> bool:
+    """Whether it is valid as any metric, just as it is."""
+    return (type(metric) is float or type(metric) is int) and 0 <= metric < 1e15
+
+
 def check_metric(name: str, value: object, *, signed: bool = False) -> None:
+    if is_ordinary(value):
+        return
     number: float | Decimal = math.nan
     if isinstance(value, int | float) and not isinstance(value, bool):
         number = value
@@ -130,12 +137,14 @@ def _check_graph(run: Payload, lookup: Lookup) -> None:
             raise KernelError("the run's tips must be exactly its events without children")
 
 
+def _link(name: str, oid: str, wanted: str | None) -> str:
+    if objects.type_of(oid) != wanted and wanted is not None:
+        raise KernelError(f"{name} must link to an object of type {wanted}, not {oid}")
+    return oid
+
+
 def _typed(name: str, oids: Iterable[Any], wanted: str | None) -> list[str]:
-    found = list(oids)
-    for oid in found:
-        if objects.type_of(oid) != wanted and wanted is not None:
-            raise KernelError(f"{name} must link to an object of type {wanted}, not {oid}")
-    return found
+    return [_link(name, oid, wanted) for oid in oids]
 
 
 def _optional(payload: Payload, name: str, wanted: str | None) -> list[str]:
@@ -161,9 +170,13 @@ def _event(event: Payload) -> list[str]:
     check_metric("duration", event.get("duration", 0))
     check_metric("time_unix", event.get("time_unix", 0), signed=True)
     check_usage(event.get("usage"))
-    found = _events(event, "parent_ids") + _events(event, "causal_ids")
+    found = []
+    for name in ("parent_ids", "causal_ids"):
+        if name in event:
+            found += _events(event, name)
     for name in EVENT_BLOBS:
-        found += _optional(event, name, "blob")
+        if oid := event.get(name):
+            found.append(_link(name, oid, "blob"))
     return found
 
 

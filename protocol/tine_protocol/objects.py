@@ -4,6 +4,7 @@ id       = TYPE ":sha256:" hex(SHA-256(TYPE NUL decimal(schema) NUL body))
 envelope = {"encoding":"raw"|"json","schema":N,"type":TYPE} LF body
 """
 
+import functools
 import hashlib
 import re
 from dataclasses import dataclass
@@ -55,6 +56,14 @@ def encoding_of(object_type: str) -> str:
 
 
 def header(object_type: str, schema: int = 1) -> bytes:
+    try:
+        return _header(object_type, schema)
+    except TypeError:
+        raise KernelError("an object's type is a string, and its schema a number") from None
+
+
+@functools.lru_cache(64, typed=True)
+def _header(object_type: str, schema: int) -> bytes:
     if object_type not in TYPES:
         raise KernelError(f"unknown object type {object_type!r:.40}; use one of {', '.join(TYPES)}")
     if type(schema) is not int or not 1 <= schema <= canonical.SAFE_INTEGER_MAX:

@@ -9,9 +9,14 @@ from decimal import Decimal
 
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.support import content, event, fields
+from tests.support.engine import REDACTOR
 from tine import KernelError, Recorder, TraceEvent
+from tine._recording import drafts
+from tine_protocol import canonical
 
 
 class Colour(enum.Enum):
@@ -166,3 +171,43 @@ def test_half_a_pair_in_a_name_is_listed_too(repo, run):
     stored = fields(repo, run.append(event(1, actor="a\ud83d")))
     assert stored["actor"] == "a\\ud83d"
     assert [note["path"] for note in stored["attributes"]["tined.converted"]] == ["/actor"]
+
+
+_SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+_JSON = st.recursive(
+    _SCALARS | st.sampled_from(["password", "base64", "\ud83d", 1.0, 2e-5, (1,)]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("aé😀"), inner, max_size=3),
+    max_leaves=4,
+)
+_OBJECTS = st.none() | st.dictionaries(
+    st.sampled_from(["name", "a", "token", 1]), _JSON, max_size=2
+)
+_METRICS = st.sampled_from([0, 1, 2.0, 0.5, 1e-7, "0.25"])
+
+
+@given(
+    st.fixed_dictionaries(
+        {"timestamp": _METRICS},
+        optional={
+            **dict.fromkeys(("inputs", "outputs", "attributes"), _OBJECTS),
+            "billing": st.sampled_from([None, {"known_subtotal_usd": 2}]),
+            "usage": st.sampled_from(
+                [None, {"input": 2.0}, {"a": {"b": 1}}, {"a": 1e-9, "b": None}]
+            ),
+            "cost": _METRICS,
+            "duration": _METRICS | st.sampled_from([None, -1]),
+            "provider": st.sampled_from(["p", None]),
+        },
+    ),
+    st.booleans(),
+)
+@settings(max_examples=400)
+def test_the_quick_way_to_prepare_an_event_gives_the_same_bytes(fields, trust):
+    step = TraceEvent("tool", trace_id="t", span_id="s", **fields)
+    quick = drafts.prepare(step, REDACTOR, chain=True, trust_billing=trust)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(drafts, "_as_it_is", lambda *_: None)
+        assert drafts.prepare(step, REDACTOR, chain=True, trust_billing=trust) == quick
+    linked = {"parent_ids": ["p"], "unresolved_span_refs": {"parent": ["😀"], "causal": []}}
+    expected = canonical.dumps(canonical.loads(quick.draft.event) | linked)
+    assert canonical.extend(quick.draft.event, linked) == expected

@@ -1,6 +1,7 @@
 """The `tined` command."""
 
 import argparse
+import gc
 import os
 import resource
 import socket
@@ -22,6 +23,7 @@ EXIT_MISCONFIGURED = os.EX_CONFIG
 """The units tell systemd that a restart would not help."""
 # A thread that computes gives way to the writer within this time.
 _SWITCH_SECONDS = 0.001
+_LOOP = {"use_uvloop": True}
 
 
 def _absolute(text: str) -> str:
@@ -109,8 +111,11 @@ def main() -> int:
     sys.setswitchinterval(_SWITCH_SECONDS)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Decisions allocate much and leave few cycles, so looking for those can be rare.
+    gc.freeze()
+    gc.set_threshold(50_000)
     if inherited:
-        anyio.run(serve, inherited, setup, supervisor)
+        anyio.run(serve, inherited, setup, supervisor, backend_options=_LOOP)
         return 0
     return _bind_and_serve(setup, supervisor, detach=options.detach)
 
@@ -131,7 +136,7 @@ def _bind_and_serve(setup: Setup, supervisor: notify.Supervisor, *, detach: bool
     # Again after the fork, so that clients see this process as the socket's owner.
     bound.listen(socket.SOMAXCONN)
     try:
-        anyio.run(serve, bound, setup, supervisor)
+        anyio.run(serve, bound, setup, supervisor, backend_options=_LOOP)
     finally:
         remove()
     return 0

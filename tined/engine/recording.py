@@ -141,8 +141,9 @@ class Recording:
             self._prepare(caller, ref, run, handle.writer)
         for draft, span, event, _ in drafts:
             if span not in run.spans:
-                event.update(run.link(span, draft, run.lanes.get(handle.writer, handle.previous)))
-                oid, raw = objects.seal("event", canonical.dumps(event))
+                placed = run.link(span, draft, run.lanes.get(handle.writer, handle.previous))
+                event.update(placed)
+                oid, raw = objects.seal("event", canonical.extend(draft.event, placed))
                 self._log.emit(caller.name, records.Appended(ref, oid), [*envelopes, (oid, raw)])
                 envelopes = []
                 run.add(oid, event)

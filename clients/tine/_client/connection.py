@@ -13,7 +13,8 @@ from tine_protocol import credentials, framing
 from tine_protocol.errors import Denied, ProtocolError, Unavailable
 from tine_protocol.messages import Reply, Request
 
-_RECEIVE_BYTES = 1 << 16
+_RECEIVE_BYTES = 448
+"""Holds the usual answer, and is small enough for Python's own allocator."""
 _decode_reply = msgspec.msgpack.Decoder(Reply).decode
 
 

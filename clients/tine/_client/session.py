@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
@@ -146,8 +146,9 @@ class Session:
             connection = self._connect()
         usable = False
         try:
-            for step in _in_chunks(request):
-                answer = connection.call(step, None if type(step) is messages.Chunk else result)
+            if type(request) is messages.Put:
+                request = _send_chunks(connection, request)
+            answer = connection.call(request, result)
             usable = True
             return answer
         except TineError as refusal:
@@ -227,13 +228,12 @@ class Session:
                 print(f"tine: while closing {self.store}: {fault}", file=sys.stderr)
 
 
-def _in_chunks(request: Request) -> Iterator[Request]:
-    if isinstance(request, messages.Put) and len(request.body) > framing.CHUNK_BYTES:
-        *starts, last = range(0, len(request.body), framing.CHUNK_BYTES)
-        for start in starts:
-            yield messages.Chunk(request.body[start : start + framing.CHUNK_BYTES])
-        request = structs.replace(request, body=request.body[last:])
-    yield request
+def _send_chunks(connection: Connection, put: messages.Put) -> messages.Put:
+    """Send all of a large body but its end, and return the request for that."""
+    *starts, last = range(0, len(put.body) or 1, framing.CHUNK_BYTES)
+    for start in starts:
+        connection.call(messages.Chunk(put.body[start : start + framing.CHUNK_BYTES]), None)
+    return structs.replace(put, body=put.body[last:])
 
 
 def is_exiting() -> bool:

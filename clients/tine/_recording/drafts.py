@@ -32,10 +32,10 @@ class Prepared(NamedTuple):
         return len(self.draft.event) + sum(map(len, self.blobs)) + 64 * len(self.draft.causal)
 
 
-def json_blob(value: Any) -> tuple[str, bytes]:
+def json_blob(value: Any, *, surveyed: bool = False) -> tuple[str, bytes]:
     if value == {}:
         return _EMPTY
-    body = canonical.dumps(value, canonical.BLOB_STRUCTURE_MAX)
+    body = canonical.dumps(value, canonical.BLOB_STRUCTURE_MAX, surveyed=surveyed)
     objects.check_size(len(body) + len(objects.header("blob")))
     return objects.object_id("blob", body), body
 
@@ -52,6 +52,63 @@ def as_object(converter: Converter, value: Any, name: str) -> dict[str, Any]:
 def prepare(
     event: TraceEvent, redactor: Redactor, *, chain: bool, trust_billing: bool = True
 ) -> Prepared:
+    fields = _as_it_is(event, redactor, trust_billing)
+    surveyed = fields is not None
+    fields = fields or _converted(event, redactor, trust_billing)
+    inputs = fields.pop("inputs")
+    if event.kind == "tool" and isinstance(inputs.get("name"), str):
+        fields["tool"] = {"name": inputs["name"][:256]}
+    fields["input_blob"], input_body = json_blob(inputs, surveyed=surveyed)
+    fields["output_blob"], output_body = json_blob(fields.pop("outputs"), surveyed=surveyed)
+    body = canonical.dumps(fields, surveyed=surveyed)
+    if len(body) > EVENT_BYTES_MAX:
+        raise LimitExceeded(
+            f"the event's own fields have {len(body):,} bytes and the limit is "
+            f"{EVENT_BYTES_MAX:,}; move bulk from attributes to inputs or outputs"
+        )
+    parent = None if event.parent_span_id is None else redactor.text(_text(event.parent_span_id))
+    causes = event.causal_span_ids
+    causal = tuple(redactor.text(_text(name)) for name in causes) if causes else ()
+    return Prepared(Draft(body, parent, causal, chain), (input_body, output_body))
+
+
+def _as_it_is(event: TraceEvent, redactor: Redactor, trust_billing: bool) -> dict[str, Any] | None:
+    """What `_converted` would give, in a third of the time, if it would change nothing."""
+    cost, duration, usage = event.cost, event.duration, event.usage
+    fields = {
+        "kind": event.kind,
+        "trace_id": event.trace_id,
+        "span_id": event.span_id,
+        "actor": event.actor,
+        "model": event.model,
+        "provider": event.provider,
+        "time_unix": event.timestamp,
+        "duration": duration,
+        "cost": 0 if cost is None else cost,
+        "inputs": {} if event.inputs is None else event.inputs,
+        "outputs": {} if event.outputs is None else event.outputs,
+        "billing": {} if event.billing is None else event.billing,
+        "usage": {} if usage is None else usage,
+        "attributes": event.attributes,
+    }
+    values = list(fields.values())
+    if (
+        {*map(type, values[:6])} != {str}
+        or {*map(type, values[9:])} != {dict}
+        or not all(map(links.is_ordinary, values[6:9]))
+        or (fields["billing"] and cost is None)
+        or (not trust_billing and (fields["billing"] or cost))
+        or (strings := canonical.survey(fields)) is None
+        or not redactor.passes(strings)
+        or (fields["usage"] and meters.flat_usage(fields["usage"]) != fields["usage"])
+    ):
+        return None
+    if not event.provider:
+        del fields["provider"]
+    return fields
+
+
+def _converted(event: TraceEvent, redactor: Redactor, trust_billing: bool) -> dict[str, Any]:
     converter = Converter(redactor.blob)
     given: dict[str, Any] = {
         "trace_id": _text(event.trace_id, "/trace_id", converter),
@@ -90,20 +147,7 @@ def prepare(
         attributes[CONVERTED] = redactor.value(_capped(converter.converted))[0]
     if redacted := [*map(redactor.text, converter.redacted), *redacted]:
         attributes[REDACTED] = _capped(list(dict.fromkeys(redacted)))
-    inputs = fields.pop("inputs")
-    if event.kind == "tool" and isinstance(inputs.get("name"), str):
-        fields["tool"] = {"name": inputs["name"][:256]}
-    fields["input_blob"], input_body = json_blob(inputs)
-    fields["output_blob"], output_body = json_blob(fields.pop("outputs"))
-    body = canonical.dumps(fields)
-    if len(body) > EVENT_BYTES_MAX:
-        raise LimitExceeded(
-            f"the event's own fields have {len(body):,} bytes and the limit is "
-            f"{EVENT_BYTES_MAX:,}; move bulk from attributes to inputs or outputs"
-        )
-    parent = None if event.parent_span_id is None else redactor.text(_text(event.parent_span_id))
-    causal = tuple(redactor.text(_text(name)) for name in event.causal_span_ids or ())
-    return Prepared(Draft(body, parent, causal, chain), (input_body, output_body))
+    return dict(fields)
 
 
 def _text(value: object, pointer: str = "", converter: Converter | None = None) -> str:

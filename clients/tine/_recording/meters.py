@@ -16,6 +16,8 @@ _COUNT_DIGITS_MAX = 15
 
 def number(name: str, value: Any, note: Note) -> Any:
     """A metric from a number, a numeric string, a datetime or a timedelta."""
+    if links.is_ordinary(value):
+        return value
     original = value
     if type(value) not in (float, int, str, bool):
         if isinstance(value, datetime.datetime):

@@ -41,12 +41,9 @@ class Redactor:
 
     def value(self, value: Any) -> tuple[Any, list[str]]:
         """Redact a JSON value, and list the JSON pointers of the changes within the result."""
-        if not self._patterns:
-            strings: list[str] = []
-            gather(value, strings)
-            joined = "\0".join(strings).encode(errors="surrogatepass")
-            if binary.ENCODING not in strings and not self._scan().may_hold_secret(joined):
-                return value, []
+        gather(value, strings := list[str]())
+        if self.passes(strings):
+            return value, []
         walk = Walk(self._names, self.text, self.blob)
         for _ in range(_PASSES_MAX):
             redacted = walk.visit(value)
@@ -54,6 +51,15 @@ class Redactor:
                 break
             value = redacted
         return value, list(dict.fromkeys(walk.pointers))
+
+    def passes(self, strings: list[str]) -> bool:
+        """True only if a value with these keys and strings needs no change at all."""
+        if self._patterns or binary.ENCODING in strings:
+            return False
+        try:
+            return not self._scan().may_hold_secret("\0".join(strings).encode())
+        except UnicodeEncodeError:
+            return False
 
     def _scan(self) -> Scanner:
         if self._scanner is None:
