@@ -15,7 +15,6 @@ from tine._client.session import Session
 from tine._history import annotations, attestations, inspection, reader, search, walks
 from tine._history.annotations import Annotations
 from tine._history.feed import Watch
-from tine._history.search import SearchResult
 from tine._history.walks import LogEntry
 from tine._recording import content
 from tine._recording.values import whole_text
@@ -23,6 +22,7 @@ from tine_protocol import messages, objects, queries, refnames, signing
 from tine_protocol.errors import KernelError, LimitExceeded
 from tine_protocol.layout import STORE
 from tine_protocol.objects import Envelope
+from tine_protocol.queries import SearchResult
 
 if TYPE_CHECKING:
     from tine._history.comparison import SemanticDiff

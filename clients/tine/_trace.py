@@ -39,9 +39,10 @@ class TraceEvent:
     def __post_init__(self) -> None:
         check_kind(self.kind)
         meters.number("timestamp", self.timestamp, _ignore)
-        for name, value in (("cost", self.cost), ("duration", self.duration)):
-            if value is not None:
-                meters.number(name, value, _ignore)
+        if self.cost is not None:
+            meters.number("cost", self.cost, _ignore)
+        if self.duration is not None:
+            meters.number("duration", self.duration, _ignore)
         # By type, since `isinstance` would wake a lazy proxy.
         if issubclass(type(self.usage), dict) and self.usage:
             meters.flat_usage(

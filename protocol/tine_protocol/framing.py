@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from tine_protocol.errors import LimitExceeded, ProtocolError, TineError
-from tine_protocol.messages import AnyRequest, Call, Failure
+from tine_protocol.messages import AnyRequest, Call, Failure, Request
+from tine_protocol.monitoring import AnyMonitoring
 from tine_protocol.queries import AnyQuery
 
 LENGTH = struct.Struct(">I")
@@ -17,7 +18,7 @@ CHUNK_BYTES = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_call = msgspec.msgpack.Decoder(Call).decode
-_decode_request = msgspec.msgpack.Decoder(AnyRequest | AnyQuery).decode
+_decode_request = msgspec.msgpack.Decoder(AnyRequest | AnyQuery | AnyMonitoring).decode
 
 
 class Envelopes(list[bytes | Failure]):
@@ -58,9 +59,9 @@ def decode_call(body: bytes) -> Call:
         raise ProtocolError(f"a frame must be MessagePack [id, request]: {cause}") from None
 
 
-def decode_request(call: Call) -> AnyRequest:
+def decode_request(call: Call) -> Request:
     try:
-        request: AnyRequest = _decode_request(call.request)
+        request: Request = _decode_request(call.request)
     except (ValueError, RecursionError) as cause:
         raise ProtocolError(
             f"invalid request: {cause}; if tine was upgraded, restart the daemon"

@@ -258,11 +258,6 @@ class Repair(Request, frozen=True, tag="repair"):
     dry_run: bool = False
 
 
-class LastFsck(Struct, frozen=True):
-    time_ns: int
-    errors: int
-
-
 class Cursor(Struct, frozen=True):
     epoch: str
     sequence: Count
@@ -340,66 +335,6 @@ class SetMirror(Request, frozen=True, tag="set_mirror"):
     refs: Ids = []
 
 
-class MirrorStatus(Struct, frozen=True):
-    remote: str
-    url: str
-    host: str
-    refs: list[str]
-    caught_up: bool
-    lag_seconds: float
-    error: str | None
-
-
-class ReadStatus(Read, frozen=True, tag="status"):
-    pass
-
-
-class OpenRun(Struct, frozen=True):
-    ref: str
-    writers: int
-    abandoned: bool
-    unsaved_events: int
-
-
-class Status(Struct, frozen=True):
-    pid: int
-    socket: str
-    clients: int
-    version: int
-    read_only: bool
-    cursor: Cursor
-    runs: list[OpenRun]
-    pending_objects: int
-    pending_bytes: int
-    pending_refs: int
-    packs: int
-    last_fsck: LastFsck | None
-    problems: list[str]
-    notices: list[str]
-    journal_bytes: int = 0
-    lag_seconds: float = 0
-    mirrors: list[MirrorStatus] = []
-
-
-class ReadLoad(Read, frozen=True, tag="load"):
-    pass
-
-
-class Load(Struct, frozen=True):
-    """Of the whole daemon, and the caller's role in it."""
-
-    role: Role
-    started_ns: int
-    resident_bytes: int
-    connections: int
-    connections_max: int
-    repositories: int
-    repositories_max: int
-    buffered_bytes: int
-    buffered_bytes_max: int
-    turned_away: dict[str, int]
-
-
 AnyRequest: TypeAlias = (
     Hello
     | Chunk
@@ -434,8 +369,6 @@ AnyRequest: TypeAlias = (
     | ListRemotes
     | SetRemote
     | SetMirror
-    | ReadStatus
-    | ReadLoad
 )
 
 

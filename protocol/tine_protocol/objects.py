@@ -42,11 +42,16 @@ def digest_of(oid: str) -> str:
 
 def hasher(object_type: str, schema: int = 1) -> "hashlib._Hash":
     """A hash that lacks only the body."""
-    return hashlib.sha256(f"{object_type}\0{schema}\0".encode())
+    return hashlib.sha256(_preamble(object_type, schema))
+
+
+@functools.lru_cache(64)
+def _preamble(object_type: str, schema: int) -> bytes:
+    return f"{object_type}\0{schema}\0".encode()
 
 
 def object_id(object_type: str, body: bytes | memoryview, schema: int = 1) -> str:
-    digest = hasher(object_type, schema)
+    digest = hashlib.sha256(_preamble(object_type, schema))
     digest.update(body)
     return f"{object_type}:sha256:{digest.hexdigest()}"
 

@@ -1,5 +1,6 @@
 """Requests that the daemon answers from its index, and their results."""
 
+from dataclasses import dataclass
 from typing import Annotated, Generic, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct
@@ -29,7 +30,8 @@ class Search(Query, frozen=True, tag="search"):
     signed_only: bool = False
 
 
-class SearchHit(Struct, frozen=True):
+@dataclass(frozen=True)
+class SearchResult:
     run_id: str
     status: str
     score: float | None

@@ -53,6 +53,12 @@ def _fault(name: str) -> str | None:
     return None
 
 
+def folders(name: str) -> list[str]:
+    """The names that cannot be refs while `name` is one, since a ref is a file."""
+    parts = name.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts) - 1, 1, -1)]
+
+
 def annotation_ref(run_id: str) -> str:
     return f"annotations/{objects.digest_of(run_id)}"
 

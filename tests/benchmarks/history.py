@@ -45,7 +45,7 @@ def seconds(action, rounds=1):
 
 
 def command(*arguments):
-    return lambda: subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
+    return lambda: subprocess.run(arguments, check=True, capture_output=True)
 
 
 def settle(repo):

@@ -11,7 +11,7 @@ from tests.support import event, feed, output_of, python, recorded, wait_for
 from tests.support.daemon import Daemon
 from tests.support.wire import Foreign, frame
 from tine import Recorder, Repo, TineError
-from tine_protocol import messages
+from tine_protocol import monitoring
 
 MIB = 1 << 20
 CREATE = {"compression": "zstd"}
@@ -46,7 +46,7 @@ def limited(tmp_path, monkeypatch, stack):
 
 
 def load(repo):
-    return repo._session.call(messages.ReadLoad(), messages.Load)
+    return repo._session.call(monitoring.ReadLoad(), monitoring.Load)
 
 
 def hung_up(client):

@@ -9,7 +9,7 @@ from tests.support import event, fields
 from tine import KernelError, Recorder, Repo, Run, SignatureError
 from tine._history import steps
 from tine._portable import document
-from tine_protocol import canonical, messages, objects
+from tine_protocol import objects
 
 TOKEN = "ghp_" + "a1B2" * 9
 SECRET = b"a secret of enough length"
@@ -84,14 +84,6 @@ def test_a_long_run_with_large_and_small_steps_is_stored_whole(repo):
     assert [(s.inputs, s.outputs) for s in loaded.steps] == [
         (s.inputs, s.outputs) for s in run.steps
     ]
-
-
-def test_a_refusal_among_many_puts_is_raised(repo):
-    orphan = canonical.dumps({"parent_ids": [objects.object_id("event", b"{}")]})
-    puts = [messages.Put("blob", b"a"), messages.Put("event", orphan), messages.Put("blob", b"b")]
-    with pytest.raises(KernelError, match="event:sha256"):
-        repo._session.put_all(puts)
-    assert repo.has(objects.object_id("blob", b"a"))
 
 
 def test_new_tags_extend_the_annotation_chain(repo, sample):

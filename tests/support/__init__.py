@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tine import Recorder, TraceEvent
-from tine_protocol import messages
+from tine_protocol import messages, monitoring
 
 ROOT = Path(__file__).parent.parent.parent
 
@@ -68,7 +68,7 @@ def output_of(process):
 
 
 def status(repo):
-    return repo._session.call(messages.ReadStatus(), messages.Status)
+    return repo._session.call(monitoring.ReadStatus(), monitoring.Status)
 
 
 def feed(repo):

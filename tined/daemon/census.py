@@ -4,17 +4,17 @@ import os
 import time
 from pathlib import Path
 
-from tine_protocol import messages
+from tine_protocol import monitoring
 from tined.daemon.access import Peer
 from tined.daemon.registry import Registry
 
 _STARTED_NS = time.time_ns()
 
 
-def take(registry: Registry, peer: Peer) -> messages.Load:
+def take(registry: Registry, peer: Peer) -> monitoring.Load:
     load = registry.load
     assert peer.role
-    return messages.Load(
+    return monitoring.Load(
         role=peer.role,
         started_ns=_STARTED_NS,
         resident_bytes=int(Path("/proc/self/statm").read_bytes().split()[1])

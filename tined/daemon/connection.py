@@ -15,7 +15,7 @@ from typing import Any, cast
 import anyio
 from anyio.abc import TaskGroup
 
-from tine_protocol import framing, messages
+from tine_protocol import framing, messages, monitoring
 from tine_protocol.errors import Denied, ProtocolError, TineError, Unavailable
 from tined.daemon import access, census
 from tined.daemon.load import Account
@@ -173,7 +173,7 @@ class Connection(asyncio.Protocol):
     def _handle(self, request: messages.Request) -> Any:
         if not self._session:
             return self._greet(request)
-        if type(request) is messages.ReadLoad:
+        if type(request) is monitoring.ReadLoad:
             return census.take(self._registry, self._peer)
         return self._session.handle(request)
 

@@ -9,7 +9,8 @@ import msgspec
 from anyio import to_thread
 
 from tine_protocol.layout import PRIVATE
-from tine_protocol.messages import FsckReport, LastFsck
+from tine_protocol.messages import FsckReport
+from tine_protocol.monitoring import LastFsck
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew, Workers
 from tined.store import packs

@@ -13,7 +13,7 @@ import msgspec
 from anyio import to_thread
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from tine_protocol import messages, remotes
+from tine_protocol import messages, monitoring, remotes
 from tine_protocol.errors import CursorExpired, KernelError, TineError
 from tine_protocol.messages import Cursor
 from tine_protocol.remotes import MirrorAnswer
@@ -110,13 +110,13 @@ class Mirrors:
             self._adopt(new)
         self._repository.note("settings", f"remotes.{name}", caller)
 
-    async def status(self) -> list[messages.MirrorStatus]:
+    async def status(self) -> list[monitoring.MirrorStatus]:
         if not self._engine.owner:
             return []
         with contextlib.suppress(TineError, OSError):
             await self.tick()
         return [
-            messages.MirrorStatus(
+            monitoring.MirrorStatus(
                 name,
                 mirror.url,
                 mirror.settings.host,

@@ -7,7 +7,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from tine_protocol import framing, links, messages, objects, queries, refnames
+from tine_protocol import framing, links, messages, monitoring, objects, queries, refnames
 from tine_protocol.errors import ProtocolError, TineError, Unavailable
 from tined.daemon import reads, status
 from tined.daemon.served import Served
@@ -92,7 +92,7 @@ class Session:
                 return self._served.packing.gc(caller.name, request)
             case messages.Repair():
                 return self._served.repair(caller.name, request)
-            case messages.ReadStatus():
+            case monitoring.ReadStatus():
                 return status.read(self._served, self._address)
             case messages.Hello():
                 raise ProtocolError("a connection says hello once")

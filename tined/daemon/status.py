@@ -5,7 +5,7 @@ import os
 
 from anyio import to_thread
 
-from tine_protocol import messages
+from tine_protocol import monitoring
 from tine_protocol.errors import Damaged, PromotionRefused, TineError
 from tine_protocol.messages import Cursor
 from tined.daemon import lag
@@ -15,7 +15,7 @@ from tined.engine.engine import Engine
 from tined.store import refs
 
 
-async def read(served: Served, address: str) -> messages.Status:
+async def read(served: Served, address: str) -> monitoring.Status:
     repository, memory = served.repository, served.health.memory
     engine = repository.engine
     await served.catch_up()
@@ -45,7 +45,7 @@ async def read(served: Served, address: str) -> messages.Status:
         *(f"{name} holds a value that lost a conflict; see its reflog" for name in conflicts),
         *(text for text, fails in ungated if fails),
     ]
-    return messages.Status(
+    return monitoring.Status(
         pid=os.getpid(),
         socket=address,
         clients=len(repository.clients),
@@ -53,7 +53,9 @@ async def read(served: Served, address: str) -> messages.Status:
         read_only=not engine.owner,
         cursor=Cursor(log.state.epoch, log.state.sequence),
         runs=[
-            messages.OpenRun(ref, len(run.writers), run.running and not run.writers, len(run.tail))
+            monitoring.OpenRun(
+                ref, len(run.writers), run.running and not run.writers, len(run.tail)
+            )
             for ref, run in sorted(engine.runs.open.items())
         ],
         pending_objects=len(log.backlog.envelopes),

@@ -60,7 +60,7 @@ class Queries:
         names = [name for (name,) in self._db.execute("SELECT name FROM refs WHERE run = ?", [run])]
         return min(names, key=_preference, default=None)
 
-    def search(self, request: wire.Search) -> wire.Found[wire.SearchHit]:
+    def search(self, request: wire.Search) -> wire.Found[wire.SearchResult]:
         needle = request.query.strip().casefold()
         scores, model = self._attachments.scores(), (request.model or "").casefold()
         if request.signed_only:
@@ -91,8 +91,8 @@ class Queries:
             texts = (match.text for match in self._matches(run, [""], None, 1) if match.text)
             shown = next(texts, "")[:_MATCHED_CHARACTERS] if needle else ""
             mean, signed = (score.mean, score.signed) if score else (None, None)
-            listed = json.loads(models)
-            hits.append(wire.SearchHit(oid, status, mean, cost, latency, listed, shown, signed))
+            listed = tuple(json.loads(models))
+            hits.append(wire.SearchResult(oid, status, mean, cost, latency, listed, shown, signed))
         return wire.Found(hits, self._faults())
 
     def grep(self, request: wire.Grep) -> wire.Found[wire.GrepHit]:

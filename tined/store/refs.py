@@ -52,15 +52,9 @@ def names(disk: Disk, prefix: str = "") -> Iterator[str]:
     return (n for n in files(disk, below) if n.startswith(prefix) and refnames.is_valid(n))
 
 
-def ancestors(name: str) -> Iterator[str]:
-    """The names that cannot be refs while `name` is one."""
-    while "/" in (name := parent_of(name)):
-        yield name
-
-
 def clash(disk: Disk, name: str) -> str | None:
     """A stored ref that needs `name` as a folder, or the other way round."""
-    for other in ancestors(name):
+    for other in refnames.folders(name):
         if disk.stat(path_of(other)) and not disk.is_directory(path_of(other)):
             return other
     return next((path.removeprefix("refs/") for path in disk.walk(path_of(name))), None)
@@ -98,7 +92,7 @@ def _clear_log_path(disk: Disk, name: str) -> None:
     """The reflog of a deleted `heads/a` must not block `heads/a/b`, nor the other way round."""
     if disk.is_directory(log_path_of(name)):
         disk.set_aside(log_path_of(name))
-    for path in map(log_path_of, ancestors(name)):
+    for path in map(log_path_of, refnames.folders(name)):
         if disk.stat(path) and not disk.is_directory(path):
             disk.set_aside(path)
 

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import socket
-import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -71,21 +70,6 @@ class Connection:
         except ValueError as cause:
             raise ProtocolError(f"the daemon's answer makes no sense: {cause}") from None
         raise reply.failure.error()
-
-    def call_all(self, requests: Sequence[Request]) -> bool:
-        """Send a few requests without waiting in between. True if every one succeeded."""
-        frames = [framing.frame(call) for call in enumerate(requests, self._calls + 1)]
-        self._calls += len(frames)
-        try:
-            self._socket.sendall(b"".join(frames), socket.MSG_NOSIGNAL)
-            with self._socket.makefile("rb") as answers:
-                for _ in frames:
-                    (size,) = framing.LENGTH.unpack(answers.read(framing.LENGTH.size))
-                    if _decode_reply(answers.read(size)).failure:
-                        return False
-        except (ConnectionError, ValueError, struct.error):
-            return False
-        return True
 
     def _receive(self) -> memoryview:
         start = framing.LENGTH.size

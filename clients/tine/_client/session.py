@@ -5,13 +5,11 @@ Every request can be repeated harmlessly, so after a lost connection it is simpl
 
 import atexit
 import contextlib
-import itertools
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
@@ -36,9 +34,6 @@ T = TypeVar("T")
 RECONNECT_SECONDS = 60.0
 FIRST_CONNECT_SECONDS = 5.0
 _JOURNAL_FAILURES_MAX = 2
-_SMALL_BYTES = 1 << 16
-_WINDOW_PUTS = 64
-"""As many unanswered requests as the daemon takes from one connection."""
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 _exiting = False
 
@@ -95,28 +90,6 @@ class Session:
         if isinstance(request, messages.UpdateRef):
             request = structs.replace(request, first_sent_ns=sent_ns)
         return self._retry(request, result, first, writing=writing)
-
-    def put_all(self, puts: Iterable[messages.Put]) -> None:
-        """Store objects in order. Small ones travel together, and so share a sync."""
-        self.expect_writes()
-        for small, group in itertools.groupby(puts, lambda put: len(put.body) <= _SMALL_BYTES):
-            while window := list(itertools.islice(group, _WINDOW_PUTS if small else 1)):
-                if not (small and self._pipelined(window)):
-                    # One by one, which reconnects, retries and names the refusal.
-                    for put in window:
-                        self.call(put, str)
-
-    def _pipelined(self, window: list[messages.Put]) -> bool:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            return False
-        done = False
-        try:
-            done = connection.call_all(window)
-        finally:
-            (self._idle.append if done else self._drop)(connection)
-        return done
 
     def _retry(self, request: Request, result: Any, fault: TineError, *, writing: bool) -> Any:
         deadline = time.monotonic() + self._patience

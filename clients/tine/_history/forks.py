@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tine._client.session import Session
-from tine._history import reader, walks
-from tine._portable import trimming
+from tine._history import reader, trimming, walks
 from tine._recording import content, drafts, opening
 from tine_protocol import canonical, links, messages, objects
 from tine_protocol.errors import KernelError

@@ -1,7 +1,5 @@
 """Search, as the SDK returns it."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from tine._client.session import Session
@@ -9,18 +7,7 @@ from tine._history import reader
 from tine._recording.values import whole_text
 from tine_protocol import queries, totals
 from tine_protocol.errors import KernelError
-
-
-@dataclass(frozen=True)
-class SearchResult:
-    run_id: str
-    status: str
-    score: float | None
-    cost: float
-    latency: float
-    models: tuple[str, ...]
-    matched_text: str
-    score_signed: bool | None
+from tine_protocol.queries import SearchResult
 
 
 def search(session: Session, request: queries.Search) -> list[SearchResult]:

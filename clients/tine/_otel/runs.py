@@ -16,7 +16,7 @@ from tine._otel.mapping import Node
 from tine._recording import opening
 from tine._recording.content import redactor
 from tine._recording.drafts import Prepared
-from tine._recording.lane import Lane, batches
+from tine._recording.lane import Lane, batches, inline, put_events
 from tine_protocol import canonical, messages, objects
 from tine_protocol.errors import KernelError, RefConflict, TineError
 from tine_protocol.links import Payload
@@ -129,12 +129,8 @@ def publish(repo: Repo, stored: Stored, new: Iterable[Node]) -> tuple[str, Paylo
     run, blobs = _opening(repo, stored.trace, _prompt(repo, order))
     run.update(fields)
     kept = set(stored.run.get("events", ()))
-    absent = [event for oid, event in events.items() if oid not in kept]
-    inline = Lane(repo._session)._inline
-    for batch in list(batches(absent)) or [[]]:
-        sent = inline(itertools.chain(blobs, *(event.blobs for event in batch)))
-        repo._session.call(messages.PutEvents([event.draft.event for event in batch], sent))
-        blobs = []
+    repo._session.call(messages.PutEvents([], inline(repo._session, blobs)))
+    put_events(repo._session, (event for oid, event in events.items() if oid not in kept))
     run_id = repo.put("run", run, redact=False)
     repo.update_ref(ref_of(stored.trace), run_id, stored.run_id, actor=_ACTOR)
     return run_id, run

@@ -17,7 +17,7 @@ from tine import Repo
 from tine._otel import runs
 from tine._otel.mapping import Node
 from tine._recording.lane import Lane
-from tine_protocol import messages
+from tine_protocol import messages, monitoring
 from tine_protocol.errors import RefBusy, RefConflict, RunClosed, SpanConflict, TineError
 
 logger = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ class Traces:
         if self._quiet_seconds or not stored.running:
             return False
         ref = runs.ref_of(stored.trace)
-        status = self._repo._session.call(messages.ReadStatus(), messages.Status)
+        status = self._repo._session.call(monitoring.ReadStatus(), monitoring.Status)
         return any(run.ref == ref and run.writers for run in status.runs)
 
     def _hold(self, trace: str, held: _Held, new: Sequence[Node]) -> None:

@@ -8,7 +8,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from tine._portable import disk, document, drift, lineage, rerun, steps, trimming
+from tine._files import write_file
+from tine._history import trimming
+from tine._portable import document, drift, lineage, rerun, steps
 from tine._portable.document import Document, Integrity, Place
 from tine._portable.secrecy import Secrets
 from tine._portable.steps import Step, member
@@ -206,7 +208,7 @@ class Run:
             raise KernelError("key_id, signer and signed_at describe a signature; pass sign_key")
         else:
             fields = document.sealed(fields)
-        disk.write(Path(path), document.encode(fields))
+        write_file(Path(path), document.encode(fields))
         return Path(path)
 
     @staticmethod

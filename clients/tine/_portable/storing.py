@@ -10,6 +10,8 @@ from tine._portable import document, steps
 from tine._portable.document import Place
 from tine._portable.run import PROMPTS, Run, tidy_tags
 from tine._portable.secrecy import Secrets
+from tine._recording.drafts import Prepared
+from tine._recording.lane import put_events
 from tine_protocol import canonical, claims, links, messages, objects, refnames, signing
 from tine_protocol.errors import KernelError, SignatureError
 from tine_protocol.settings import Settings
@@ -40,6 +42,8 @@ class _Plan:
         rules = repo._session.call(messages.ReadSettings(), Settings).redaction
         self.secrets = Secrets(run.policies, rules)
         self._bodies: dict[str, bytes] = {}
+        self._prepared: list[Prepared] = []
+        self._step_blobs: set[str] = set()
         self.events: dict[str, str] = {}
         for step in run.steps:
             with document.about(f"step {step.short_id}"):
@@ -73,7 +77,12 @@ class _Plan:
         event |= {name: self.json(event[name]) for name in content}
         event["parent_ids"] = list(map(self._mapped, step.parent_ids))
         event["causal_ids"] = list(map(self._mapped, step.causal_ids))
-        return self._object("event", event)
+        oid = self._object("event", event)
+        blobs = {event[name] for name in content} - self._step_blobs
+        self._step_blobs |= blobs
+        bodies = tuple(self._bodies[blob] for blob in sorted(blobs))
+        self._prepared.append(Prepared(messages.Draft(self._bodies[oid]), bodies))
+        return oid
 
     def _tied(self, entries: list[Any]) -> list[Any]:
         return [
@@ -128,7 +137,11 @@ class _Plan:
             note = claims.annotation(run_id, previous, tags, metadata)
             annotation_id = self._object("annotation", note)
 
-        session.put_all(messages.Put(objects.type_of(o), body) for o, body in self._bodies.items())
+        put_events(session, self._prepared)
+        sent = {*self.events.values(), *self._step_blobs}
+        for oid, body in self._bodies.items():
+            if oid not in sent:
+                session.call(messages.Put(objects.type_of(oid), body), str)
         name = refnames.annotation_ref(run_id)
         if annotation_id and (current := self._repo.read_ref(name)) != annotation_id:
             self._repo.update_ref(name, annotation_id, previous if current else None)

@@ -36,7 +36,8 @@ def json_blob(value: Any, *, surveyed: bool = False) -> tuple[str, bytes]:
     if value == {}:
         return _EMPTY
     body = canonical.dumps(value, canonical.BLOB_STRUCTURE_MAX, surveyed=surveyed)
-    objects.check_size(len(body) + len(objects.header("blob")))
+    if len(body) > EVENT_BYTES_MAX:
+        objects.check_size(len(body) + len(objects.header("blob")))
     return objects.object_id("blob", body), body
 
 

@@ -28,6 +28,28 @@ def batches(events: Iterable[Prepared]) -> Iterator[list[Prepared]]:
         yield batch
 
 
+def inline(session: Session, blobs: Iterable[bytes]) -> list[bytes]:
+    """Store the large blobs now, and return those that can travel with a request."""
+    small = []
+    for blob in dict.fromkeys(blobs):
+        if len(blob) > _INLINE_BLOB_BYTES:
+            session.call(messages.Put("blob", blob), str)
+        else:
+            small.append(blob)
+    return small
+
+
+def put_events(session: Session, events: Iterable[Prepared]) -> None:
+    """Store whole events, each after those that it links to, in no run."""
+    for batch in batches(events):
+        blobs = inline(session, (blob for event in batch for blob in event.blobs))
+        if len(batch) == 1 and len(body := batch[0].draft.event) > framing.CHUNK_BYTES:
+            session.call(messages.PutEvents([], blobs))
+            session.call(messages.Put("event", body), str)
+        else:
+            session.call(messages.PutEvents([event.draft.event for event in batch], blobs))
+
+
 class Lane:
     handle: Handle
 
@@ -53,7 +75,7 @@ class Lane:
 
     def start(self, run: bytes, blobs: Iterable[bytes], ref: str | None, *, replace: bool) -> None:
         self.session.release_writers()
-        request = messages.Start(self._writer(), run, self._inline(blobs), ref, replace)
+        request = messages.Start(self._writer(), run, inline(self.session, blobs), ref, replace)
         self.handle = self.session.call(request, Handle)
 
     def join(self, ref: str, run_id: str | None = None) -> None:
@@ -61,8 +83,12 @@ class Lane:
 
     def append(self, batch: Sequence[Prepared]) -> list[str]:
         """All of one batch, or none of it."""
-        blobs = self._inline(blob for event in batch for blob in event.blobs)
-        request = messages.Append(self._handle(), [event.draft for event in batch], blobs)
+        drafts = []
+        blobs: list[bytes] = []
+        for draft, bodies in batch:
+            drafts.append(draft)
+            blobs += bodies
+        request = messages.Append(self._handle(), drafts, inline(self.session, blobs))
         answer = self.session.call(request, messages.Appended)
         self._moved(answer.ref, answer.ids[-1])
         return answer.ids
@@ -77,13 +103,3 @@ class Lane:
         answer = self.session.call(request, messages.RunState)
         self._moved(answer.ref, self.handle.previous)
         return answer.run_id
-
-    def _inline(self, blobs: Iterable[bytes]) -> list[bytes]:
-        """Store the large blobs now, and return those that can travel with the request."""
-        small = []
-        for blob in dict.fromkeys(blobs):
-            if len(blob) > _INLINE_BLOB_BYTES:
-                self.session.call(messages.Put("blob", blob), str)
-            else:
-                small.append(blob)
-        return small

@@ -189,10 +189,12 @@ class Bucket:
         moved: dict[str, str] = {}
         refused = {}
         new = any(move.old is None for move in moves)
-        folders = {folder for name in (self._refs if new else ()) for folder in _folders(name)}
+        folders = {
+            folder for name in (self._refs if new else ()) for folder in refnames.folders(name)
+        }
         for move in moves:
             refnames.check_type(move.ref, objects.type_of(move.new))
-            found, above = self._refs.get(move.ref), _folders(move.ref)
+            found, above = self._refs.get(move.ref), refnames.folders(move.ref)
             if found == move.new:
                 continue
             if found != move.old:
@@ -221,8 +223,3 @@ class Bucket:
         self._cache.put(f"tiers/{name}", data)
         self._tiers[name] = entries
         return Root(counter, Entries(), tiers)
-
-
-def _folders(name: str) -> list[str]:
-    steps = name.split("/")
-    return ["/".join(steps[:count]) for count in range(2, len(steps))]

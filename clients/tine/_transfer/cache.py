@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from tine._transfer.packfiles import replace
+from tine._files import write_file
 
 
 class Cache:
@@ -29,7 +29,7 @@ class Cache:
 
     def put(self, key: str, data: bytes) -> None:
         with contextlib.suppress(OSError):
-            replace(self._path(key), data)
+            write_file(self._path(key), data)
 
     def clear(self, kind: str, *, keep: Collection[str | None] = ()) -> None:
         for path in self.folder.glob(f"{kind}-*"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tine._client.session import Session
+from tine._files import write_file
 from tine._transfer.stores import Envelopes, Report, Repository, counted
 from tine_protocol import messages, objects, parts, tinepack
 from tine_protocol.errors import KernelError, LimitExceeded, NotFound, ReadOnly
@@ -62,34 +63,21 @@ def part_path(path: Path, number: int) -> Path:
     return path.with_name(f"{path.name}.{number:04}")
 
 
-def replace(path: Path, data: bytes) -> None:
-    """Whoever reads `path` finds the old content or the new."""
-    staged = path.with_name(f".tine-{os.urandom(6).hex()}")
-    try:
-        with staged.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
-
-
 def write(source: Repository, oids: list[str], path: Path, report: Report) -> Written:
     parts.check_count(len(oids))
     with contextlib.suppress(LimitExceeded):
         data = _single(oids, counted(source.read(oids), report, len(oids)))
-        replace(path, data)
+        write_file(path, data)
         return Written(tinepack.pack_id(data), len(data), [])
     names: list[str] = []
     size = 0
     for members in parts.split(counted(source.read(oids), report, len(oids))):
         data = parts.encode(members.values())
         names.append(parts.name_of(data))
-        replace(part_path(path, len(names)), data)
+        write_file(part_path(path, len(names)), data)
         size += len(data)
     # The list last: without it nobody takes the parts for a whole set.
-    replace(path, data := parts.encode_list(names))
+    write_file(path, data := parts.encode_list(names))
     paths = [part_path(path, number + 1) for number in range(len(names))]
     return Written(parts.set_id(names), size + len(data), paths)
 

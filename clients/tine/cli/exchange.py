@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tine import Repo
+from tine._files import write_file
 from tine._history import reader
 from tine._otel import export, files, mapping, runs
 from tine._otel.traces import Traces
-from tine._portable import disk
 from tine._recording import content
 from tine.cli import names
 from tine.cli.output import count, report, say, short, warn
@@ -95,5 +95,5 @@ def export_verb(options: Options) -> None:
             if path == "-":
                 print(text)
                 return
-            disk.write(Path(path), f"{text}\n".encode())
+            write_file(Path(path), f"{text}\n".encode())
     say(f"{short(oid)}  {path}")

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tine import Repo
-from tine._portable import disk, document, drift, steps, storing
+from tine._files import write_file
+from tine._portable import document, drift, steps, storing
 from tine._portable.run import Run
 from tine._portable.secrecy import Secrets
 from tine.cli import keys, names
@@ -194,7 +195,7 @@ def sign_verb(options: Options) -> None:
     # The document as it is, not saved anew: a signature is for what the signer has seen.
     labels = {"algorithm": algorithm, "key_id": options.key_id, "signer": options.signer}
     signed = document.copied(document.signed(document.upgraded(fields), key, **labels))
-    disk.write(target, document.encode(signed), replace=replace)
+    write_file(target, document.encode(signed), replace=replace)
     if signing.document_block(fields) is not None:
         warn(options, "a file has one signature, and this one replaces the earlier")
     if Secrets(run.policies).are_in(fields):

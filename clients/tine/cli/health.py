@@ -8,7 +8,7 @@ from tine import Repo
 from tine.cli import progress
 from tine.cli.output import count, print_json, report, say, warn
 from tine.cli.verbs import JSON, REPO, Options, flag, verb
-from tine_protocol import messages
+from tine_protocol import messages, monitoring
 
 
 @verb(flag("--shallow", "skip the checks of linked objects"), REPO)
@@ -27,7 +27,7 @@ def fsck_verb(options: Options) -> int:
     return bool(found.errors)
 
 
-def mirror_line(mirror: messages.MirrorStatus) -> str:
+def mirror_line(mirror: monitoring.MirrorStatus) -> str:
     lag = "caught up" if mirror.caught_up else f"{mirror.lag_seconds:,.1f} s behind"
     return f"{mirror.remote} ({mirror.url}) as {mirror.host}: {lag}"
 
@@ -35,8 +35,8 @@ def mirror_line(mirror: messages.MirrorStatus) -> str:
 @verb(REPO, JSON)
 def status_verb(options: Options) -> int:
     with Repo.open(options.repo) as repo:
-        status = repo._session.call(messages.ReadStatus(), messages.Status)
-        load = repo._session.call(messages.ReadLoad(), messages.Load)
+        status = repo._session.call(monitoring.ReadStatus(), monitoring.Status)
+        load = repo._session.call(monitoring.ReadLoad(), monitoring.Load)
     if options.json:
         report(
             options, repo, healthy=not status.problems, daemon=load, **msgspec.to_builtins(status)

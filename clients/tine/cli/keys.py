@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tine._portable import disk
+from tine._files import write_file
 from tine.cli.output import say
 from tine.cli.verbs import Options, argument, flag, verb
 from tine_protocol import signing
@@ -146,9 +146,9 @@ def keygen_verb(options: Options) -> None:
     public = None if options.hmac else signing.public_half(secret).hex()
     # The public half first: if that fails, a secret key that is in use has not been replaced.
     if pub:
-        disk.write(pub, f"{public}\n".encode(), replace=options.force)
+        write_file(pub, f"{public}\n".encode(), replace=options.force)
     if options.out:
-        disk.write(options.out, f"{secret.hex()}\n".encode(), replace=options.force, mode=0o600)
+        write_file(options.out, f"{secret.hex()}\n".encode(), replace=options.force, mode=0o600)
     say(f"{'HMAC' if options.hmac else 'private'} key: {options.out or secret.hex()}")
     if public:
         say(f"public key:  {pub or public}")

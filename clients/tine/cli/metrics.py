@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from tine import Repo
 from tine.cli.output import safe
 from tine.cli.verbs import REPO, Options, verb
-from tine_protocol import messages
+from tine_protocol import monitoring
 
 Figure = tuple[str, str, float]
 """A name, its help text and its value."""
 
 
-def _of_repository(status: messages.Status) -> Iterator[Figure]:
+def _of_repository(status: monitoring.Status) -> Iterator[Figure]:
     abandoned = sum(run.abandoned for run in status.runs)
     yield "healthy", "1 unless something needs attention", int(not status.problems)
     yield "problems", "Things that need attention", len(status.problems)
@@ -30,7 +30,7 @@ def _of_repository(status: messages.Status) -> Iterator[Figure]:
         yield "last_fsck_errors", "Errors that the last fsck found", last.errors
 
 
-def _of_daemon(load: messages.Load) -> Iterator[Figure]:
+def _of_daemon(load: monitoring.Load) -> Iterator[Figure]:
     yield "start_time_seconds", "When the daemon started", load.started_ns / 1e9
     yield "resident_memory_bytes", "Memory of the daemon, without its workers", load.resident_bytes
     yield "connections", "Open connections", load.connections
@@ -56,8 +56,8 @@ def _label(name: str, value: object) -> str:
 @verb(REPO)
 def metrics_verb(options: Options) -> None:
     with Repo.open(options.repo) as repo:
-        status = repo._session.call(messages.ReadStatus(), messages.Status)
-        load = repo._session.call(messages.ReadLoad(), messages.Load)
+        status = repo._session.call(monitoring.ReadStatus(), monitoring.Status)
+        load = repo._session.call(monitoring.ReadLoad(), monitoring.Load)
     for name, help, value in _of_repository(status):
         _print(name, help, {_label("repo", repo.path): value})
     for name, help, value in _of_daemon(load):

@@ -17,7 +17,7 @@ from tine._recording.drafts import Prepared
 from tine._recording.lane import batches
 from tine.cli.output import count, report, say, short, warn
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
-from tine_protocol import links, messages
+from tine_protocol import links, messages, refnames
 from tine_protocol.errors import KernelError, RefConflict, TineError
 
 _FAULTS_SHOWN = 20
@@ -48,18 +48,14 @@ class _Names:
     def claim(self, ref: str, *, force: bool) -> None:
         if ref in self._refs and not force:
             raise RefConflict("", ref=ref)
-        above = (folder for folder in _folders(ref) if folder in self._refs)
+        above = (folder for folder in refnames.folders(ref) if folder in self._refs)
         if other := self._folders.get(ref) or next(above, None):
             raise KernelError(f"{ref} cannot exist beside {other}; choose another name")
         self._add(ref)
 
     def _add(self, ref: str) -> None:
         self._refs.add(ref)
-        self._folders.update(dict.fromkeys(_folders(ref), ref))
-
-
-def _folders(ref: str) -> list[str]:
-    return [ref[:at] for at, character in enumerate(ref) if character == "/"]
+        self._folders.update(dict.fromkeys(refnames.folders(ref), ref))
 
 
 class _Intake:

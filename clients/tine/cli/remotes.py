@@ -18,7 +18,7 @@ from tine.cli.health import mirror_line
 from tine.cli.output import count, report, say, short, warn
 from tine.cli.transfer import DEPTH, links, pattern, say_if_shallow
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
-from tine_protocol import messages, refnames, remotes
+from tine_protocol import messages, monitoring, refnames, remotes
 from tine_protocol.errors import Denied, KernelError, NoRepository, NotFound
 from tine_protocol.layout import STORE
 
@@ -236,13 +236,13 @@ def mirror_verb(options: Options) -> None:
         raise KernelError("use `tine mirror`, `tine mirror add REMOTE` or `... remove REMOTE`")
     with Repo.open(options.repo) as repo:
         call = repo._session.call
-        mirrors = call(messages.ReadStatus(), messages.Status).mirrors
+        mirrors = call(monitoring.ReadStatus(), monitoring.Status).mirrors
         if action == "remove" and not any(mirror.remote == name for mirror in mirrors):
             raise NotFound(f"{remotes.check_name(name)} is not mirrored to; see `tine mirror`")
         if action != "list":
             host = (options.host or _host(repo)) if action == "add" else None
             call(messages.SetMirror(name, host, list(map(pattern, options.refs))))
-            mirrors = call(messages.ReadStatus(), messages.Status).mirrors
+            mirrors = call(monitoring.ReadStatus(), monitoring.Status).mirrors
     if options.json:
         report(options, repo, mirrors=mirrors)
     elif action == "remove":

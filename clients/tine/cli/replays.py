@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tine._files import write_file
 from tine._history.steps import find
-from tine._portable import disk, document, drift, lineage
+from tine._portable import document, drift, lineage
 from tine._portable.command import Command, Limits
 from tine._portable.rerun import HarnessFailed
 from tine._portable.run import Run
@@ -95,7 +96,7 @@ def _encoded(run: Run) -> document.Document:
 def _save(options: Options, run: Run) -> Path:
     target: Path = options.save or files.FOLDER / f"{run.id}.tine"
     _check_target(options, target)
-    disk.write(target, document.encode(_encoded(run)), replace=options.force)
+    write_file(target, document.encode(_encoded(run)), replace=options.force)
     return target
 
 

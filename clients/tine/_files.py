@@ -7,7 +7,7 @@ from pathlib import Path
 from tine_protocol.errors import StorageError
 
 
-def write(path: Path, data: bytes, *, replace: bool = True, mode: int | None = None) -> None:
+def write_file(path: Path, data: bytes, *, replace: bool = True, mode: int | None = None) -> None:
     """Without `mode`, a replaced file keeps its permissions. A symbolic link is written through."""
     target = Path(os.path.realpath(path))
     if target.exists():
