@@ -41,7 +41,8 @@ def test_a_layer_imports_none_above_it(package):
 
 
 def test_the_core_imports_nothing_optional_or_slow():
-    code = "import sys, tine.cli.main; print(*sys.modules); import tined.daemon.main; print(*sys.modules)"
+    code = "import sys, tine.cli.main; print(*sys.modules)\n"
+    code += "import tined.daemon.main; print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     client, both = (set(line.split()) for line in printed.splitlines())
     assert "tine" in client and client.isdisjoint({"anyio", "asyncio"})

@@ -77,6 +77,9 @@ def _header(object_type: str, schema: int) -> bytes:
     return f'{{"encoding":"{encoding}","schema":{schema},"type":"{object_type}"}}\n'.encode()
 
 
+_USUAL_HEADERS = {header(name): name for name in TYPES}
+
+
 def check_size(envelope_bytes: int) -> None:
     if envelope_bytes > ENVELOPE_BYTES_MAX:
         raise LimitExceeded(
@@ -93,6 +96,9 @@ def seal(object_type: str, body: bytes, schema: int = 1) -> tuple[str, bytes]:
 
 def split(raw: bytes) -> tuple[str, int, memoryview]:
     """The type, schema and body of an envelope, without copying the body."""
+    end = raw.find(b"\n", 0, HEADER_BYTES_MAX) + 1
+    if object_type := _USUAL_HEADERS.get(raw[:end]):
+        return object_type, 1, memoryview(raw)[end:]
     match = HEADER.match(raw)
     if match is None or match[0] != header(match[2].decode(), int(match[1])):
         raise KernelError("malformed envelope header" if raw else "empty envelope")

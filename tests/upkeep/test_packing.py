@@ -62,7 +62,7 @@ def test_background_packing_merges_but_spares_what_git_tracks(repo, opentine):
     for n in range(12):
         recorded(repo, f"run-{n}")
         repo.sync()
-    wait_for(lambda: len(pack_names(repo)) <= 16 and not (repo.path / "gc.lock").exists())
+    wait_for(lambda: len(pack_names(repo)) <= 18 and not (repo.path / "gc.lock").exists())
     assert tracked <= pack_names(repo)
     assert repo.fsck().ok and len(repo.list_refs()) == 13
 

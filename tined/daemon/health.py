@@ -12,7 +12,7 @@ from tine_protocol.layout import PRIVATE
 from tine_protocol.messages import FsckReport
 from tine_protocol.monitoring import LastFsck
 from tined.daemon.repository import Repository
-from tined.daemon.workers import Crew, Workers
+from tined.daemon.workers import Crew, Workers, is_awaited, unless_overtaken
 from tined.store import packs
 from tined.store.disk import Disk
 from tined.upkeep import jobs, patrol, repack
@@ -103,6 +103,9 @@ class Health:
         await self.save()
 
     async def tick(self) -> None:
+        await unless_overtaken(self._patrol(), lambda: is_awaited(self.exclusive))
+
+    async def _patrol(self) -> None:
         if self.outdated:
             await self.fsck(deep=True, workers=self._crew.background)
         if time.monotonic() < self._resting_until:

@@ -14,13 +14,13 @@ from tine_protocol.messages import GcReport
 from tined.daemon.health import Health
 from tined.daemon.index import Index
 from tined.daemon.repository import Repository
-from tined.daemon.workers import Crew
+from tined.daemon.workers import Crew, is_awaited, unless_overtaken
 from tined.engine.commit import DAEMON
 from tined.store import config, locks, loose, packs, settings
 from tined.upkeep import garbage, gitindex, jobs, repack
 
-PACKS_WORTH_MERGING = 6
-PACKS_URGENT = 20
+PACKS_WORTH_MERGING = 8
+PACKS_URGENT = 32
 """From here merging no longer waits for idle processors."""
 QUIET_SECONDS = 10.0
 RETENTION_SECONDS = 3600.0
@@ -61,15 +61,22 @@ class Packing:
         quiet = changes != self._tidied[0] and now - self._changed[1] > QUIET_SECONDS
         if engine.config.codec is None or not (added >= PACKS_WORTH_MERGING or quiet):
             return
-        workers = (
-            self._crew.foreground
-            if len(engine.store.packs) >= PACKS_URGENT
-            else self._crew.background
-        )
-        job = jobs.Tidy(engine.config.codec, engine.log.state.epoch, sorted(self._damaged))
-        before = len(engine.store.packs)
+        epoch, before = engine.log.state.epoch, len(engine.store.packs)
+        job = jobs.Tidy(engine.config.codec, epoch, sorted(self._damaged), hurried=not quiet)
+
+        def urgent() -> bool:
+            count = len(engine.store.packs)
+            return count >= max(PACKS_URGENT, self._tidied[1] + PACKS_WORTH_MERGING)
+
         async with self.locked():
-            merged = await workers.run(engine.disk, job, repack.Merged)
+            merged: repack.Merged | None
+            if urgent():
+                merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
+            else:
+                work = self._crew.background.run(engine.disk, job, repack.Merged)
+                merged = await unless_overtaken(work, lambda: urgent() or is_awaited(self._turn))
+            if merged is None:
+                return
             self._damaged.update(merged.skipped)
             self._repository.doubts += bool(merged.skipped)
             if merged.created:

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import anyio
@@ -15,10 +15,11 @@ from tine_protocol import framing
 from tine_protocol.errors import TineError
 from tine_protocol.messages import Failure
 from tined.store.disk import Disk
-from tined.upkeep.jobs import Job
+from tined.upkeep.jobs import IDLE_NICENESS, Job
 
 T = TypeVar("T")
 IDLE_SECONDS = 30.0
+_GRACE_SECONDS = 1.0
 
 
 class Workers:
@@ -85,9 +86,35 @@ async def _end(process: Process) -> None:
         await process.aclose()
 
 
+async def unless_overtaken(work: Awaitable[T], wanted: Callable[[], bool]) -> T | None:
+    """Background work may get no processor for long. It ends if it holds up something `wanted`."""
+
+    async def watch(scope: anyio.CancelScope) -> None:
+        while not wanted():
+            await anyio.sleep(_GRACE_SECONDS / 4)
+        await anyio.sleep(_GRACE_SECONDS)
+        scope.cancel()
+
+    result = fault = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch, tasks.cancel_scope)
+        try:
+            result = await work
+        except (TineError, OSError) as caught:
+            fault = caught
+        tasks.cancel_scope.cancel()
+    if fault:
+        raise fault
+    return result
+
+
+def is_awaited(lock: anyio.Lock) -> bool:
+    return bool(lock.statistics().tasks_waiting)
+
+
 class Crew:
     def __init__(self) -> None:
-        self.background = Workers(1, niceness=15)
+        self.background = Workers(1, niceness=IDLE_NICENESS)
         self.foreground = Workers(3, niceness=2)
         """For work that a client is waiting on."""
         self.indexing = Workers(1, niceness=5)

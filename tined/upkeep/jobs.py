@@ -15,6 +15,8 @@ from tined.store.objectstore import ObjectStore
 from tined.upkeep import fsck, garbage, gitindex, patrol, repack
 
 Progress: TypeAlias = Callable[[int, int], None]
+IDLE_NICENESS = 19
+"""A worker this nice runs only on a processor that nothing else wants."""
 LOOSE_WORTH_PACKING = 64
 
 
@@ -45,6 +47,7 @@ class Tidy(Struct, tag=True):
     codec: str
     epoch: str
     avoid: list[str]
+    hurried: bool
 
     def run(self, disk: Disk, progress: Progress) -> repack.Merged:
         spared = gitindex.tracked(disk).union(self.avoid)
@@ -58,7 +61,7 @@ class Tidy(Struct, tag=True):
         if len(unpacked) < LOOSE_WORTH_PACKING:
             unpacked = []
         sources = repack.Sources(repack.geometric(sizes, 256 * len(unpacked)), unpacked)
-        return repack.merge(disk, sources, self.codec, self.epoch)
+        return repack.merge(disk, sources, self.codec, self.epoch, hurried=self.hurried)
 
 
 class Merge(Struct, tag=True):

@@ -18,7 +18,7 @@ GROWTH = 3
 PACK_OBJECTS_MAX = 400_000
 """Well within the format's limit on an index, and what bounds the memory of a merge."""
 PACK_BYTES_MAX = 2 << 30
-_SMALL_BYTES = 8 << 20
+_SMALL_BYTES = 2 << 20
 
 
 class Sources(Struct):
@@ -61,7 +61,13 @@ def geometric(sizes: Mapping[str, int], extra: int = 0) -> list[str]:
 
 
 def merge(
-    disk: Disk, sources: Sources, codec: str, epoch: str, drop: Collection[str] = ()
+    disk: Disk,
+    sources: Sources,
+    codec: str,
+    epoch: str,
+    drop: Collection[str] = (),
+    *,
+    hurried: bool = False,
 ) -> Merged:
     """Write the objects of `sources`, less `drop`, into new packs. Damaged sources stay."""
     store = ObjectStore(disk, blocks_cached=128)
@@ -74,7 +80,7 @@ def merge(
     if disk.free_bytes() < 2 * size + (1 << 20):
         raise StorageError("the disk is too full to write a merged pack; free some space")
     origin = Origin(epoch, undated_until(disk, present, sources.loose, epoch))
-    level = 15 if size < _SMALL_BYTES and len(present) < 8 else 5
+    level = 3 if hurried else 15 if size < _SMALL_BYTES else 5
     result, unreadable = Merged(Sources()), set()
 
     def envelopes(oids: Iterable[str]) -> Iterator[tuple[str, bytes]]:

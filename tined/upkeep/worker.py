@@ -1,6 +1,7 @@
 """A worker process. Jobs come on standard input and answers leave on standard output, in the
 wire protocol's frames. It ends with the daemon, even in the middle of a job."""
 
+import contextlib
 import gc
 import os
 import queue
@@ -16,7 +17,7 @@ from tine_protocol import framing
 from tine_protocol.errors import StorageError, TineError
 from tine_protocol.messages import Failure
 from tined.store.disk import Disk
-from tined.upkeep.jobs import Job
+from tined.upkeep.jobs import IDLE_NICENESS, Job
 
 _PROGRESS_SECONDS = 0.1
 
@@ -50,7 +51,11 @@ def _perform(descriptor: int, job: Job) -> Any:
 
 
 def main() -> None:
-    os.nice(int(sys.argv[1]))
+    os.nice(niceness := int(sys.argv[1]))
+    if niceness >= IDLE_NICENESS:
+        # A process that is merely nice still keeps a processor to itself.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     # Jobs build millions of acyclic objects, which the collector would only walk again and again.
