@@ -40,7 +40,10 @@ class Daemon:
 
     def start(self):
         with open(self.folder / "log", "ab") as log:
-            self.process = subprocess.Popen(self.command, stderr=log, cwd=self.folder)
+            # In a session of its own, as a client or systemd would start it.
+            self.process = subprocess.Popen(
+                self.command, stderr=log, cwd=self.folder, start_new_session=True
+            )
         self.pid = wait_for(lambda: pid_at(self.socket))
 
     def stop(self, how=signal.SIGTERM):
