@@ -9,7 +9,8 @@ from tests.benchmarks import fleet, history, large, redaction
 from tests.support.daemon import Daemon
 
 SECONDS = 15
-"""Long enough for several checkpoints, and for packing to start."""
+"""Long enough for a dozen checkpoints and a round of indexing."""
+SUSTAINED_SECONDS = 90
 
 
 def row(measure, ours, peer="", ratio=None):
@@ -29,9 +30,9 @@ def mib(size):
 
 
 def appends(folder, events, daemon):
-    def measure(package, processes, method="append", **options):
+    def measure(package, processes, method="append", seconds=SECONDS, **options):
         path = Path(tempfile.mkdtemp(dir=folder), package)
-        outcome = fleet.measure(package, path, events, processes, SECONDS, method, **options)
+        outcome = fleet.measure(package, path, events, processes, seconds, method, **options)
         daemon.stop()
         daemon.start()
         return outcome
@@ -42,6 +43,8 @@ def appends(folder, events, daemon):
     rates("Durable appends, 8 processes", ours.per_second, "opentine", theirs)
     rates("", ours.per_second, "SQLite", sqlite.per_second)
     rates("  until all is indexed for search too", ours.indexed_per_second, "opentine", theirs)
+    ours = measure("tine", 8, seconds=SUSTAINED_SECONDS).per_second
+    rates("  for a minute and a half, packing included", ours, "opentine", theirs)
     crowd = measure("sqlite", 32).per_second
     rates("Durable appends, 32 processes", measure("tine", 32).per_second, "SQLite", crowd)
     ours = measure("tine", 8, "append_nowait")
