@@ -9,7 +9,7 @@ from tests.faults.host import LARGE_BYTES
 from tests.support import event
 from tests.support.engine import REDACTOR
 from tine._recording import drafts, opening
-from tine_protocol import canonical, messages, objects
+from tine_protocol import canonical, claims, messages, objects, parts, refnames
 from tine_protocol.errors import NotFound, OutcomeUnknown, RefConflict, TineError
 
 TAGS = ("tags/a", "tags/b", "tags/deep/c")
@@ -18,6 +18,9 @@ BODIES = [random.Random(n).randbytes(n) for n in (5, 40, 700, 1500, LARGE_BYTES 
 WEIGHTS = {
     "put": 5,
     "link": 3,
+    "put_events": 2,
+    "unpack": 3,
+    "annotate": 2,
     "tag": 6,
     "untag": 2,
     "repeat": 1,
@@ -37,6 +40,8 @@ def value_of(engine, ref, oid):
     """What the model holds for a ref with this target."""
     if oid is None or ref.startswith("tags/"):
         return oid
+    if ref.startswith("annotations/"):
+        return frozenset(claims.labels_of(engine.contents.fields(oid))[0])
     run = engine.contents.fields(oid)
     return run["status"], tuple(engine.contents.fields(e)["span_id"] for e in run["events"])
 
@@ -49,6 +54,7 @@ class Clients:
         self.host = self.model = None
         self.ids, self.handles, self.finished, self.unanswered = [], {}, [], []
         self.seen = {}
+        self.runs, self.unimported = [], []
 
     def _token(self):
         return self.dice.randbytes(4).hex()
@@ -68,30 +74,64 @@ class Clients:
             self.model.refuse(ref, call)
         return answer
 
-    async def _store(self, name, oid, *requests):
+    async def _store(self, name, oids, *requests):
+        """The requests store all of these objects, or none."""
         since = time.time()
-        self.model.offered[oid] += 1
+        self.model.offered.update(oids)
         answer = await self.host.ask(name, *requests)
         if not isinstance(answer, TineError):
-            model.require(answer == oid, f"a put of {oid} was answered with {answer}")
-            self.model.keep(oid, since)
-            self.ids.append(oid)
+            model.require(answer in oids or not isinstance(answer, str), f"{answer} was not put")
+            for oid in oids:
+                self.model.keep(oid, since)
+            self.ids.append(oids[-1])
         elif not isinstance(answer, OutcomeUnknown):
-            self.model.offered[oid] -= 1
+            self.model.offered.subtract(oids)
+        return answer
 
     async def put(self, name, body=None):
         body = body or self.dice.choice([*BODIES, self._token().encode()])
         requests = [messages.Put("blob", body)]
         if len(body) > LARGE_BYTES:
             requests = [messages.Chunk(body), messages.Put("blob", b"")]
-        await self._store(name, objects.object_id("blob", body), *requests)
+        await self._store(name, [objects.object_id("blob", body)], *requests)
 
     async def link(self, name):
         """An object that links to an earlier one, which may be garbage by now."""
         if self.ids:
             body = canonical.dumps({"evidence_ids": [self._recent(self.ids)]})
             oid = objects.object_id("annotation", body)
-            await self._store(name, oid, messages.Put("annotation", body))
+            await self._store(name, [oid], messages.Put("annotation", body))
+
+    def _step(self):
+        """The bodies of a blob, which may be stored already, and of a new event that uses it."""
+        blob = self.dice.choice([*BODIES[:4], self._token().encode()])
+        fields = {"span_id": self._token(), "input_blob": objects.object_id("blob", blob)}
+        return blob, canonical.dumps(fields)
+
+    async def put_events(self, name):
+        blob, body = self._step()
+        oids = [objects.object_id("blob", blob), objects.object_id("event", body)]
+        await self._store(name, oids, messages.PutEvents([body], [blob]))
+
+    async def unpack(self, name):
+        """An import, which may link to an earlier object. One without an answer is sent again."""
+        if self.unimported:
+            sealed = self.unimported.pop()
+        else:
+            sealed = dict(map(objects.seal, ("blob", "event"), self._step()))
+            note = {"evidence_ids": [[*sealed][-1], *self.ids[-1:]]}
+            sealed.update([objects.seal("annotation", canonical.dumps(note))])
+            self.model.together.append([*sealed][1:])
+        data, token = b"".join(parts.stream(sealed.values())), self._token()
+        requests = messages.Stage(token, 0, data), messages.Import(token, len(data), [])
+        if isinstance(await self._store(name, [*sealed], *requests), OutcomeUnknown):
+            self.unimported.append(sealed)
+
+    async def annotate(self, name):
+        if self.runs:
+            run, tag = self._recent(self.runs), self._token()
+            ref, request = refnames.annotation_ref(run), messages.Annotate(run, [tag], [], b"{}")
+            await self._write(name, ref, f"tag {tag}", model.labels(tag), request)
 
     async def _update(self, name, ref, new):
         if self.dice.random() < 0.7:
@@ -161,6 +201,7 @@ class Clients:
             self.finished.append(ref)
             if not isinstance(answer, TineError):
                 self.ids.append(answer.run_id)
+                self.runs.append(answer.run_id)
 
     async def remove(self, name):
         if self.finished:
@@ -171,8 +212,9 @@ class Clients:
         await self.host.ask(name, messages.Sync(own=self.dice.random() < 0.5))
 
     async def background(self, name):
-        """Time passes, and the daemon checkpoints and merges unasked."""
-        for duty in (self.host.repository._tick, self.host.served.packing.tick):
+        """Time passes, and the daemon checkpoints, merges and finishes imports unasked."""
+        served = self.host.served
+        for duty in (served.repository._tick, served.packing.tick, served.imports.tick):
             await self.host.machine.sleep(11)
             if not self.host.repository.closing:
                 self.host.repository.requests_running += 1

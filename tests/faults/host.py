@@ -19,6 +19,7 @@ from tined.daemon import committer, session
 from tined.daemon.index import Index
 from tined.daemon.repository import Repository
 from tined.daemon.served import Served
+from tined.engine import arrivals
 from tined.engine.engine import Engine
 from tined.engine.recording import Caller
 from tined.journal.records import Writer
@@ -81,6 +82,7 @@ class Machine:
             (Index, "discard", lambda index: self.dawdle()),
             (gitindex, "tracked", lambda disk: set()),
             (session, "JOURNALLED_BYTES_MAX", LARGE_BYTES),
+            (arrivals, "PACK_OBJECTS_MAX", self.dice.choice([2, 100])),
             (jobs, "LOOSE_WORTH_PACKING", 1),
             (logging.getLogger("tined"), "level", logging.CRITICAL),
         ]
@@ -111,6 +113,7 @@ class Host:
     def __init__(self, machine, disk):
         self.machine = machine
         self.engine = Engine(disk, owner=True)
+        arrivals.recover(self.engine)
         self.repository = Repository(self.engine, "simulated", disk.path)
         self.served = Served(
             self.repository, SimpleNamespace(foreground=machine, background=machine), 0
@@ -140,8 +143,8 @@ class Host:
         try:
             for request in requests:
                 result = handler.handle(request)
-            if waited := isinstance(result, CoroutineType):
-                result = await result
+                if waited := isinstance(result, CoroutineType):
+                    result = await result
         except TineError as fault:
             result = fault
         except OSError as fault:

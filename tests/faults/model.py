@@ -1,15 +1,16 @@
 """What clients were told, and whether one order of their requests explains it.
 
-Each ref is a register. A tag holds an id; a head holds a run, as its status and its spans. A
-request that was refused is left out, so nothing can explain a trace of it. One that got no clear
-answer may have taken effect at any moment until the next recovery, or never.
+Each ref is a register. A tag holds an id; a head holds a run, as its status and its spans; an
+annotation ref holds a set of labels. A request that was refused is left out, so nothing can explain
+a trace of it. One that got no clear answer may have taken effect at any moment until the next
+recovery, or never.
 """
 
 import copy
 import itertools
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -66,6 +67,10 @@ def finishes(held):
     return ("completed", held[1]) if held else IMPOSSIBLE
 
 
+def labels(tag):
+    return lambda held: frozenset({*(held or ()), tag})
+
+
 def linearizable(value, calls):
     """Wing and Gong's search: try each call that no other was answered before."""
     stack, seen = [(value, frozenset(calls))], set()
@@ -90,8 +95,10 @@ class Model:
         self.calls = defaultdict(list)
         self.kept = {}
         """Objects that must be readable, each with the time from which a prune dates it."""
-        self.offered = defaultdict(int)
-        """For each blob, how many puts of it were not refused."""
+        self.offered = Counter()
+        """For each object, how many puts of it were not refused."""
+        self.together = []
+        """Objects that only one import holds. Until a prune, all are stored or none."""
         self.graces = []
         """Of the prunes that are running."""
         self.pruned_at = self.pruned_until = 0
@@ -102,6 +109,7 @@ class Model:
         other = copy.copy(self)
         other.values, other.kept = dict(self.values), dict(self.kept)
         other.offered, other.graces = self.offered.copy(), list(self.graces)
+        other.together = list(self.together)
         other.calls = defaultdict(list, {r: [*map(copy.copy, c)] for r, c in self.calls.items()})
         other.release()
         other.graces = []
@@ -129,7 +137,7 @@ class Model:
     def release(self):
         """Running prunes may remove what is past their grace. fsck answers for what refs reach."""
         if self.graces:
-            self.pruned_at = time.time()
+            self.pruned_at, self.together = time.time(), []
             self.pruned_until = max(self.pruned_until, self.pruned_at - min(self.graces))
             self.kept = {oid: at for oid, at in self.kept.items() if at > self.pruned_until}
 

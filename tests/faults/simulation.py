@@ -15,6 +15,7 @@ from tests.faults.model import Model, Violation, require
 from tine_protocol import messages
 from tine_protocol.errors import TineError
 from tine_protocol.layout import PRIVATE
+from tined.engine import arrivals
 from tined.engine.engine import Engine
 from tined.store import config, refs
 from tined.upkeep import fsck
@@ -23,6 +24,7 @@ PHASES = {
     "Engine.__init__": "recovery",
     "Log.write": "commit",
     "checkpoint.write": "checkpoint",
+    "Arrival.install": "import",
     "repack.merge": "repack",
     "repack.discard": "repack",
     "repack.prune": "prune",
@@ -53,11 +55,21 @@ def audit(engine, model):
     errors = fsck.check(engine, deep=True).errors
     require(not errors, f"fsck: {errors}")
     names = sorted({*refs.names(engine.disk), *engine.refs.unsettled()})
-    model.settle({ref: value_of(engine, ref, engine.runs.current(ref)) for ref in names})
+    found = {ref: engine.runs.current(ref) for ref in names}
+    held = {oid[-64:] for ref, oid in found.items() if oid and ref.startswith("heads/")}
+    for ref in {*found, *model.values, *model.calls}:
+        # A prune may take the labels of a run that has lost its head.
+        if ref.startswith("annotations/") and ref[-64:] not in held:
+            for table in (found, model.values, model.calls):
+                table.pop(ref, None)
+    model.settle({ref: value_of(engine, ref, oid) for ref, oid in found.items()})
     for oid in model.kept:
         require(engine.contents.find(oid), f"{oid} was acknowledged and is lost")
     for oid in [oid for oid, puts in model.offered.items() if not puts]:
         require(not engine.contents.find(oid), f"{oid} was refused and is stored")
+    # An error during this recovery leaves an import for later.
+    for oids in () if any(engine.disk.walk(arrivals.UNFINISHED)) else model.together:
+        require(len(engine.contents.missing(oids)) in (0, len(oids)), f"half imported: {oids}")
     if engine.owner:
         held = {change.sequence for change in (*engine.feed, *engine.log.backlog.changes)}
         require(held == set(range(1, engine.log.state.sequence + 1)), "the feed has a gap")
@@ -229,6 +241,6 @@ def _script(text):
 
 
 STORY = [
-    _script("put tag start append read append sync large link append finish"),
-    _script("sync gc start append sync untag remove prune put tag upgrade"),
+    _script("put tag start append read append sync large link unpack append finish annotate"),
+    _script("put_events sync gc start append sync untag remove prune put tag upgrade"),
 ]

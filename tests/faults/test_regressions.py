@@ -9,7 +9,7 @@ import pytest
 from tests.faults.disk import MemoryDisk, error
 from tests.faults.host import LARGE_BYTES, Host, Machine
 from tests.support.engine import Driver
-from tine_protocol import canonical, messages, objects
+from tine_protocol import canonical, messages, objects, parts
 from tine_protocol.errors import Damaged, KernelError, OutcomeUnknown
 from tined.engine.engine import Engine
 from tined.journal import records
@@ -256,3 +256,19 @@ def test_nonsense_under_a_valid_checksum_is_damage_that_repair_removes(disk, act
     (repaired := Driver(disk)).checkpoint()
     assert repaired.engine.store.read(sound)
     assert errors_after_recovery(disk) == []
+
+
+def test_an_import_that_a_failed_sync_cut_short_is_finished_and_durable(disk):
+    sealed = [ENVELOPE, objects.seal("event", canonical.dumps({"input_blob": BLOB}))[1]]
+    data = b"".join(parts.stream(sealed))
+
+    async def story(host, ask):
+        await host.served.imports.tick()
+        fail_once(disk, "sync directory", "objects/blob/")
+        answer = await ask(messages.Stage("t", 0, data), messages.Import("t", len(data), []))
+        assert isinstance(answer, OutcomeUnknown)
+        await host.served.imports.tick()
+        assert not list(disk.walk("tined/imports"))
+
+    serve(disk, story, None)
+    assert Engine(disk.after("power cut", disk.dice), owner=False).contents.find(BLOB)

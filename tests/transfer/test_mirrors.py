@@ -141,6 +141,23 @@ def test_an_idle_daemon_stays_until_it_has_caught_up(tmp_path, new, monkeypatch)
     assert hub.read_ref("heads/hosts/h/a") == run
 
 
+def test_a_restarted_service_catches_up_unasked_beside_a_broken_repository(tmp_path, monkeypatch):
+    (broken := tmp_path / "broken/.tine/refs").mkdir(parents=True)
+    (broken.parent / "config.json").write_text("[")
+    with Daemon("--root", str(tmp_path)) as daemon:
+        monkeypatch.setenv("TINED_SOCKET", daemon.socket)
+        with Repo.init(tmp_path / "hub") as hub, Repo.init(tmp_path / "work") as repo:
+            (lock := hub.path / "shallow.lock").touch()
+            mirror(repo, hub.path, "--host", "h")
+            run = recorded(repo, "a")
+        daemon.stop()
+        lock.unlink()
+        daemon.start()
+        with Repo.open(hub.path) as hub:
+            assert wait_for(lambda: hub.read_ref("heads/hosts/h/a")) == run
+        assert "cannot open it for upkeep" in daemon.log()
+
+
 def test_a_mirror_backs_off_and_lets_live_events_gather(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(mirror_queue, "time", clock)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from anyio import to_thread
 
 from tine_protocol import messages
-from tine_protocol.errors import LimitExceeded, NotFound
+from tine_protocol.errors import LimitExceeded, NotFound, OutcomeUnknown
 from tined.daemon.repository import Repository
-from tined.engine.arrivals import Arrival
+from tined.engine.arrivals import Arrival, finish_interrupted
 from tined.engine.recording import Caller
 from tined.store.disk import STAGING, File
 
@@ -33,6 +33,8 @@ class Imports:
         self._engine = repository.engine
         self._streams: dict[tuple[str, str], _Stream] = {}
         """A request takes its stream out while it works on it."""
+        self._cut_short = True
+        """Whether an import may be unfinished."""
 
     async def stage(self, caller: Caller, request: messages.Stage) -> None:
         key = caller.process.client, request.token
@@ -74,7 +76,11 @@ class Imports:
                 self._engine.log.admit(arrival.disk_bytes)
                 if arrival.needs_checkpoint:
                     await repository.sync(caller.process.client)
-                await to_thread.run_sync(arrival.install)
+                try:
+                    await to_thread.run_sync(arrival.install)
+                except OutcomeUnknown:
+                    self._cut_short = True
+                    raise
         finally:
             self._discard(stream)
         repository.layout_changes += 1
@@ -85,6 +91,12 @@ class Imports:
     async def tick(self) -> None:
         for key in [key for key in self._streams if key[0] not in self._repository.clients]:
             self._discard(self._streams.pop(key))
+        if self._cut_short:
+            async with self._repository.importing:
+                if await to_thread.run_sync(finish_interrupted, self._engine):
+                    self._repository.layout_changes += 1
+                    self._repository.note("import", "finished after an error")
+                self._cut_short = False
 
     def close(self) -> None:
         """The files go when the repository is next opened: another daemon may own it by now."""

@@ -98,6 +98,10 @@ class Registry:
             if not (lock.locked() or lock.statistics().tasks_waiting):
                 del self._opening[key]
 
+    async def visit(self, path: str) -> Served:
+        """Open a repository for no client."""
+        return (await self.attach(Hello([], os.fsencode(path), "tined")))[0]
+
     async def _make_room(self, account: Account | None) -> None:
         while len(self.open) + self._recovering >= (limit := self.load.repositories_max):
             idle = [s.repository for s in self.open.values() if not s.repository.busy]
@@ -136,7 +140,7 @@ class Registry:
                 del self.orphans[path]
             elif _has_settled(path):
                 with contextlib.suppress(TineError, OSError):
-                    await self.attach(Hello([], os.fsencode(path), "tined"))
+                    await self.visit(path)
         await self.crew.close_idle()
 
     async def close_all(self) -> None:
@@ -161,5 +165,5 @@ def _recover(disk: Disk, hello: Hello) -> tuple[Engine, bool]:
         raise Unavailable(f"another daemon owns {disk.path}; stop it, or connect to its socket")
     created = bool(owner and hello.create and config.create(disk, hello.create.compression))
     engine = Engine(disk, owner=owner)
-    arrivals.finish_interrupted(engine)
+    arrivals.recover(engine)
     return engine, created

@@ -8,17 +8,17 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
-from tine_protocol.errors import TineError
+from tine_protocol.errors import NoRepository
 from tine_protocol.layout import ADDRESS, CONFIG, STORE
-from tine_protocol.messages import Hello
 from tined.daemon import health
 from tined.daemon.registry import Registry
+from tined.daemon.replies import explain
 from tined.store import remotes
 from tined.store.disk import Disk
 
@@ -30,20 +30,29 @@ _POLL_SECONDS = 0.5
 
 
 async def make(registry: Registry, roots: Sequence[Path], interval_seconds: float) -> None:
-    first = True
     while True:
-        found = await to_thread.run_sync(lambda: [s for root in roots for s in _stores(root)])
+        found = await to_thread.run_sync(lambda: {s for root in roots for s in _stores(root)})
+        # These first: a reread can take long, and a mirror must not wait for another's.
+        for path in sorted(found - registry.known):
+            with _contained(registry, path):
+                if await to_thread.run_sync(_holds, path, _was_interrupted):
+                    await registry.visit(path)
         due_before = time.time() - interval_seconds
-        for path in sorted(registry.known.union(found)):
-            try:
-                if await to_thread.run_sync(_needs_visit, path, due_before, first):
-                    await _visit(registry, path, due_before)
-            except FileNotFoundError:
-                registry.known.discard(path)
-            except (TineError, OSError) as fault:
-                logger.warning("%r: cannot open it for upkeep: %r", path, str(fault))
-        first = False
+        for path in sorted(found | registry.known):
+            with _contained(registry, path):
+                await _reread(registry, path, due_before)
         await anyio.sleep(min(interval_seconds / 2, ROUND_SECONDS_MAX))
+
+
+@contextlib.contextmanager
+def _contained(registry: Registry, path: str) -> Iterator[None]:
+    """Whatever is wrong with one repository must not end the daemon."""
+    try:
+        yield
+    except (FileNotFoundError, NoRepository):
+        registry.known.discard(path)
+    except Exception as fault:
+        logger.warning("%r: cannot open it for upkeep: %r", path, str(explain(fault)))
 
 
 def _stores(folder: Path, depth: int = 0) -> Iterator[str]:
@@ -57,16 +66,21 @@ def _stores(folder: Path, depth: int = 0) -> Iterator[str]:
                 yield from _stores(folder / name, depth + 1)
 
 
-def _needs_visit(path: str, due_before: float, first: bool) -> bool:
+def _holds(path: str, condition: Callable[[Disk], bool]) -> bool:
     with contextlib.closing(Disk.at(path)) as disk:
-        if not disk.writable():
-            return False
-        interrupted = first and bool(disk.stat(ADDRESS) or remotes.read(disk).mirrors)
-        return interrupted or health.Memory.read(disk).is_due(due_before)
+        return disk.writable() and condition(disk)
 
 
-async def _visit(registry: Registry, path: str, due_before: float) -> None:
-    served, _ = await registry.attach(Hello([], os.fsencode(path), "tined"))
+def _was_interrupted(disk: Disk) -> bool:
+    return bool(disk.stat(ADDRESS) or remotes.read(disk).mirrors)
+
+
+async def _reread(registry: Registry, path: str, due_before: float) -> None:
+    if not await to_thread.run_sync(
+        _holds, path, lambda d: health.Memory.read(d).is_due(due_before)
+    ):
+        return
+    served = await registry.visit(path)
     repository = served.repository
     while served.health.memory.is_due(due_before) and not (
         repository.closing or repository.engine.log.refusal or served.faults

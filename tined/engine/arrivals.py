@@ -35,14 +35,15 @@ _LOCK = "shallow.lock"
 class Arrival:
     def __init__(self, engine: Engine, path: str, file: File) -> None:
         self._engine = engine
+        self._resumed = path.startswith(UNFINISHED)
         self._path = path
         self._file = file
         self._places: dict[str, tuple[int, int]] = {}
-        self._links: dict[str, tuple[str, ...]] = {}
         self._rebuilt: dict[str, bytes] = {}
         self._cut: set[str] = set()
         self._unadopted: set[str] = set()
-        self._written: set[str] = set()
+        self._written: list[str] = []
+        """Link targets first."""
         self.new: set[str] = set()
         self.needs_checkpoint = False
         """Whether it links to objects that only the journal has."""
@@ -67,20 +68,7 @@ class Arrival:
 
     def check(self, allowed: Collection[str] | None) -> None:
         """Apply every rule. `allowed` are the links that may lead nowhere, or None for any."""
-        contents = self._engine.contents
-        for oid, offset, raw in parts.unstream(self._file.read, self._file.stat().st_size):
-            with _blaming(oid):
-                self._links[sys.intern(oid)] = tuple(map(sys.intern, links.parse(raw)[1]))
-            self._places[sys.intern(oid)] = offset, len(raw)
-            parts.check_count(len(self._places))
-        self.new = set(contents.missing(self._places))
-        self.new.update(filter(self._is_damaged, self._places.keys() - self.new))
-        linked = {target for oid in self.new for target in self._links[oid]} - self.new
-        for oid in contents.missing(linked):
-            if oid.startswith("run:") and (snapshot := contents.find(oid)):
-                self._rebuilt[oid], self._links[oid] = snapshot, ()
-            else:
-                self._cut.add(oid)
+        self._survey()
         boundary = shallow.read(self._engine.disk)
         if allowed is not None and (stray := self._cut - boundary - set(allowed)):
             raise KernelError(f"missing linked object: {min(stray)}; transfer it again")
@@ -90,9 +78,31 @@ class Arrival:
                 with _blaming(oid):
                     links.check_relations(objects.type_of(oid), payload, self._lookup)
         self._unadopted = set(filter(self._is_unadopted, self.new))
+
+    def _survey(self) -> None:
+        """All that needs the links, which take much of the memory."""
+        contents = self._engine.contents
+        graph: dict[str, tuple[str, ...]] = {}
+        for oid, offset, raw in parts.unstream(self._file.read, self._file.stat().st_size):
+            with _blaming(oid):
+                graph[sys.intern(oid)] = tuple(map(sys.intern, links.parse(raw)[1]))
+            self._places[sys.intern(oid)] = offset, len(raw)
+            parts.check_count(len(self._places))
+        self.new = set(contents.missing(self._places))
+        self.new.update(filter(self._is_damaged, self._places.keys() - self.new))
+        linked = {target for oid in self.new for target in graph[oid] if target not in self.new}
+        for oid in contents.missing(linked):
+            if oid.startswith("run:") and (snapshot := contents.find(oid)):
+                self._rebuilt[oid], graph[oid] = snapshot, ()
+            else:
+                self._cut.add(oid)
         # Pruning spares all that a recent object reaches, so rewriting the tops renews the rest.
-        tops = self._places.keys() - {target for found in self._links.values() for target in found}
-        self._written = self.new | tops | self._rebuilt.keys()
+        below = {target for found in graph.values() for target in found if target not in self.new}
+        below -= self._rebuilt.keys()
+        if self._resumed:
+            # What an attempt left before a failed sync can be read, and yet may not be durable.
+            below -= self._places.keys()
+        self._written = [oid for oid in parts.targets_first(graph, graph) if oid not in below]
         journalled = self._engine.log.backlog.envelopes
         self.needs_checkpoint = bool(self._rebuilt) or any(
             oid in journalled for oid in (*linked, *self._places)
@@ -134,7 +144,7 @@ class Arrival:
             )
         return before, after
 
-    def install(self, *, resumed: bool = False) -> None:
+    def install(self) -> None:
         engine = self._engine
         if not engine.locks.acquire(_LOCK):
             raise RefBusy(
@@ -142,15 +152,14 @@ class Arrival:
                 f"delete {engine.disk.path}/{_LOCK}"
             )
         try:
-            self._install(resumed=resumed)
+            self._install()
         finally:
             engine.locks.release(_LOCK)
 
-    def _install(self, *, resumed: bool) -> None:
+    def _install(self) -> None:
         disk, codec = self._engine.disk, config.read(self._engine.disk).codec
         before, after = self._boundaries()
-        order = parts.targets_first(self._links, self._links)
-        order = [oid for oid in order if oid in self._written]
+        order, resumed = self._written, self._resumed
         kept = f"{UNFINISHED}/{self._path.rpartition('/')[2]}"
         keep = resumed or codec is None or len(order) > PACK_OBJECTS_MAX or before != after
         if not resumed:
@@ -207,15 +216,23 @@ def _blaming(oid: str) -> Iterator[None]:
         raise Damaged(f"{oid} is invalid, so nothing was imported: {fault}") from None
 
 
-def finish_interrupted(engine: Engine) -> None:
-    """Complete the imports that a crash cut short. One that fails is tried at the next opening."""
-    for path in () if engine.log.refusal else list(engine.disk.walk(UNFINISHED)):
+def finish_interrupted(engine: Engine) -> int:
+    """Complete the imports that a crash or an error cut short, and count them."""
+    paths = [] if engine.log.refusal else list(engine.disk.walk(UNFINISHED))
+    for path in paths:
         try:
             with engine.disk.open(path) as file:
+                engine.log.admit(0)
                 arrival = Arrival(engine, path, file)
                 arrival.check(None)
-                arrival.install(resumed=True)
+                arrival.install()
         except (TineError, OSError) as fault:
-            logger.error("%r: cannot finish an import: %r", engine.disk.path, str(fault))
-        else:
+            raise TineError(f"cannot finish the import in {path}: {fault}") from None
+    return len(paths)
+
+
+def recover(engine: Engine) -> None:
+    """On opening. After a failure the repository is served all the same, and tries again."""
+    with contextlib.suppress(TineError, OSError):
+        if finish_interrupted(engine):
             engine.note("import", "finished after a crash")
