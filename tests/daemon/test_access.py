@@ -172,6 +172,23 @@ def test_clients_find_the_system_daemon_and_keep_their_own_for_their_own(users, 
     assert (service.root / "found/.tine/refs/heads/x").stat().st_uid == SERVICE
 
 
+def test_a_writer_clones_within_the_service_and_out_of_it(users, service, team):
+    code = """
+    from tine.cli.main import main
+    source, *copies = sys.argv[1:]
+    result = [[main(["clone", source, copy]), list(Repo.open(copy).list_refs())] for copy in copies]
+    result.append(main(["clone", copies[1], source]))
+    """
+    copies = service.root / "copy", users.folder / "tmp/copy"
+    try:
+        *cloned, over = users.run(WRITER, code, team.worktree, *copies, env=service.env)
+    finally:
+        Daemon.stop_at(str(users.folder / f"tmp/tined-{WRITER}/tined.sock"))
+    kept = [(status, "heads/first" in refs, "promotions/live" in refs) for status, refs in cloned]
+    assert kept == [(1, True, False), (0, True, True)]
+    assert over == 1
+
+
 def test_one_user_gets_half_of_the_connections_and_repositories(users, service, team):
     code = """
     repos = []

@@ -93,7 +93,8 @@ def stranger(peer: Peer, *, shared: bool) -> Denied:
 
 def authorise(peer: Peer, request: Request, ref_value: Callable[[str], str | None]) -> Request:
     """Refuse a request, or return it with the conditions under which this caller may make it."""
-    _require(peer, request.role, f"`{request.__struct_config__.tag}`")
+    action = "writing" if request.role == "writer" else f"`{request.__struct_config__.tag}`"
+    _require(peer, request.role, action)
     match request:
         case messages.Hello(create=messages.Create()):
             _require(peer, "writer", "creating a repository")

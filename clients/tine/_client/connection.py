@@ -46,7 +46,8 @@ class Connection:
             raise Unavailable(f"no daemon answers at {address} ({cause})") from None
         if (uid := credentials.parse(option).uid) not in trusted_uids:
             self.close()
-            raise Denied(f"{address} belongs to user {uid}, who does not own the repository")
+            message = f"{address} belongs to user {uid}, who does not own the repository"
+            raise Denied(message, untrusted=True)
 
     def close(self) -> None:
         self._socket.close()

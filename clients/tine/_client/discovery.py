@@ -82,17 +82,23 @@ def connect(store: Path, hello: Hello) -> tuple[Connection, Welcome]:
         address = os.fsdecode(published.read(256).removesuffix(b"\n"))
         if os.path.isabs(address):
             return _greet(address, trusted, structs.replace(hello, only_if_open=True))
+    # Our own daemon is of use only where we may go ourselves.
+    may_go = os.access(nearest, os.X_OK | (os.W_OK if hello.create else os.R_OK))
     if address := os.environ.get("TINED_SOCKET", ""):
         try:
             return _greet(address, trusted, hello)
         except Unavailable as cause:
             raise Unavailable(f"{cause}; start tined there, or unset TINED_SOCKET") from None
+        except Denied as refusal:
+            # Another user's service leaves our folders to us, such as a clone of its runs.
+            elsewhere = hasattr(refusal, "untrusted") or hasattr(refusal, "outside_roots")
+            if not (elsewhere and may_go and _is_anothers(Path(address))):
+                raise
     if owner != os.geteuid() and os.path.exists(system := addresses.SYSTEM_SOCKET):
         try:
             return _greet(str(system), {*trusted, system.parent.stat().st_uid}, hello)
         except Denied:
-            # Our own daemon is of use only where we may go ourselves.
-            if not os.access(nearest, os.X_OK | (os.W_OK if hello.create else os.R_OK)):
+            if not may_go:
                 raise
         except Unavailable as cause:
             raise Unavailable(f"{cause}; see `systemctl status tined`") from None
@@ -101,6 +107,11 @@ def connect(store: Path, hello: Hello) -> tuple[Connection, Welcome]:
         return _greet(str(path), trusted, hello)
     _start_daemon(path)
     return _greet(str(path), trusted, hello)
+
+
+def _is_anothers(address: Path) -> bool:
+    """systemd owns a service's socket, but not the folder that it is in."""
+    return all(place.stat().st_uid != os.geteuid() for place in (address, address.parent))
 
 
 def _greet(address: str, trusted: set[int], hello: Hello) -> tuple[Connection, Welcome]:

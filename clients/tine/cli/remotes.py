@@ -57,6 +57,16 @@ def _other(repo: Repo, text: str) -> str:
     return url
 
 
+def _has_store(folder: Path) -> bool:
+    try:
+        return (folder / STORE).is_dir()
+    except PermissionError:
+        # Only a shared daemon may look into it.
+        with contextlib.suppress(NoRepository):
+            return locations.store_at(str(folder)).name == STORE
+        return False
+
+
 def _require(remote: Bucket | Repository) -> None:
     if isinstance(remote, Bucket) and not remote.exists:
         raise NoRepository(f"nothing was ever pushed to {remote.url}; check the prefix")
@@ -93,7 +103,7 @@ def _conclude(options: Options, repo: Repo, url: str, outcome: Outcome, headline
 )
 def clone_verb(options: Options) -> int:
     url, folder = locations.url_of(options.source), options.folder
-    exists = (folder / STORE).is_dir()
+    exists = _has_store(folder)
     with contextlib.ExitStack() as cleanup:
 
         @functools.cache
@@ -102,19 +112,19 @@ def clone_verb(options: Options) -> int:
 
         @functools.cache
         def local() -> Repository:
+            session = repo()._session
             try:
-                repo()._session.call(messages.SetRemote(ORIGIN, url))
+                session.call(messages.SetRemote(ORIGIN, url))
             except Denied:
                 warn(options, "only an admin may name a remote, so give `tine fetch` its URL")
-            return Repository(repo()._session)
+            return Repository(session)
 
         # The same command again resumes a clone that was interrupted.
         if exists:
-            free = _remotes(repo()).get(ORIGIN) == url or not (
-                _remotes(repo()) or repo().iter_oids()
-            )
+            known = _remotes(repo())
+            free = known.get(ORIGIN) == url or not (known or repo().list_refs())
         else:
-            free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+            free = not os.path.exists(folder) or (folder.is_dir() and not any(folder.iterdir()))
         if not free:
             raise KernelError(f"{folder} is not empty; choose a new folder")
         with locations.opened(url) as remote:
