@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,22 @@ def test_a_check_starts_nothing_and_agrees_with_a_start(check, tmp_path):
 def test_the_receiver_judges_its_own_settings(check):
     status, output = check("", "--otlp", "no port", "--otlp-repo", "traces")
     assert status == os.EX_CONFIG and output.startswith("tined: otlp: ")
+
+
+def test_the_receivers_repository_must_be_under_a_root(check, tmp_path):
+    flags = "--otlp", "127.0.0.1:4318", "--otlp-repo", str(tmp_path.parent / "traces")
+    status, output = check('roots = ["."]', *flags)
+    assert status == os.EX_CONFIG and "outside this daemon's roots" in output
+
+
+def test_a_taken_port_fails_a_start_but_not_a_check(check, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        flags = "--otlp", f"127.0.0.1:{other.getsockname()[1]}", "--otlp-repo", "traces"
+        assert check("", *flags)[0] == 0
+        command = [sys.executable, "-m", "tined", "--socket", "s", *flags]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "is in use" in done.stderr
+    assert os.listdir(tmp_path) == ["tined.toml"]
 
 
 RECEIVER = """

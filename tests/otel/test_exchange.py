@@ -210,3 +210,17 @@ def test_files_need_neither_protobuf_nor_a_web_server(repo, tmp_path):
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, cwd=repo.worktree, capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()[-19:]) == (2, "install tined[otel]")
+
+
+def test_an_export_shows_tools_and_failures_and_does_not_complete_a_run(repo):
+    run = Recorder.start(repo, ref="heads/live", capture=False)
+    run.append(event("a", "tool", inputs={"name": "make"}, outputs={"exit_code": 2}))
+    exported = export.document(repo, repo.read_ref("heads/live"))
+    (item,) = read(json.dumps(exported))
+    assert (item.details["name"], item.attributes["gen_ai.tool.name"]) == (
+        "execute_tool make",
+        "make",
+    )
+    assert (item.details["status"], item.details["status_message"]) == ("error", "exit code 2")
+    add(repo, exported)
+    assert run_of(repo, f"heads/otel/{item.trace}")["status"] == "paused"

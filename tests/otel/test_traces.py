@@ -185,3 +185,30 @@ def test_events_stored_in_bulk_are_checked_like_any(repo):
     assert not repo.iter_oids()
     store({}, child)
     assert len(repo.iter_oids()) == 2
+
+
+def test_tags_and_metadata_follow_a_trace_through_every_rebuild(repo, receiver, clock):
+    add(repo, document(span(3, 2)), receiver)
+    repo.annotate(REF, tags=["held", "dropped"], metadata={"ticket": 7})
+    add(repo, document(span(4, 3)), receiver)
+    clock.now += 61
+    receiver.finish_quiet()
+    repo.annotate(REF, tags=["quiet"], untag=["dropped"])
+    for late in (span(2, 1), span(1), span(5, 1)):
+        add(repo, document(late), receiver)
+        labels = repo.annotations(REF)
+        assert (labels.tags, labels.metadata) == (["held", "quiet"], {"ticket": 7})
+    assert len(run_of(repo)["events"]) == 5
+
+
+def test_a_tag_that_races_a_rebuild_is_kept(repo, receiver, monkeypatch):
+    add(repo, document(span(1)), receiver)
+    move = repo.update_ref
+
+    def tag_first(*arguments, **options):
+        repo.annotate(REF, tags=["just in time"])
+        move(*arguments, **options)
+
+    monkeypatch.setattr(repo, "update_ref", tag_first)
+    add(repo, document(span(2, 1)), receiver)
+    assert repo.annotations(REF).tags == ["just in time"]

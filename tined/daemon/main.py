@@ -80,7 +80,9 @@ def _configure(options: argparse.Namespace) -> Setup:
         addresses.check_length(settings.socket)
     setup = Setup(settings, Roles(settings.access), Roots(settings.roots))
     if settings.otlp:
-        otlp.check(settings.otlp)
+        if settings.roots:
+            setup.roots.above(settings.otlp.repo.resolve())
+        otlp.check(settings.otlp, starting=not options.check_config)
     return setup
 
 
@@ -100,6 +102,8 @@ def main() -> int:
         inherited = listener.inherited()
         supervisor = notify.Supervisor()
         setup = _configure(options)
+    except otlp.PortTaken as fault:
+        return _fail(fault, 1)
     except (OSError, TineError) as fault:
         return _fail(fault, EXIT_MISCONFIGURED)
     if options.check_config:

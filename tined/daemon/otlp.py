@@ -1,6 +1,7 @@
 """The OTLP receiver as the daemon sees it: a sidecar to check, start and stop."""
 
 import contextlib
+import os
 import subprocess
 from collections.abc import AsyncIterator
 
@@ -13,16 +14,25 @@ from tined.daemon.config import Otlp
 _MODULE = "tine._otel.receiver"
 
 
-def check(otlp: Otlp) -> None:
+class PortTaken(TineError):
+    """Unlike a fault in the settings, this may pass."""
+
+    code = "port_taken"
+
+
+def check(otlp: Otlp, *, starting: bool) -> None:
+    """Unless `starting`, the port may be in use: by the daemon whose settings these are."""
+    flags = ["--check", "--check-port"] if starting else ["--check"]
     done = subprocess.run(
-        sidecars.command(_MODULE, [*otlp.arguments(), "--check"]),
+        sidecars.command(_MODULE, [*otlp.arguments(), *flags]),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
     )
     if done.returncode:
-        raise TineError(f"otlp: {done.stdout.strip()}")
+        kind = PortTaken if done.returncode == os.EX_TEMPFAIL else TineError
+        raise kind(f"otlp: {done.stdout.strip()}")
 
 
 @contextlib.asynccontextmanager

@@ -54,7 +54,8 @@ class Roots:
             remedy = "a file is in the way" if create else "create one with `tine init`"
             raise NoRepository(f"no repository at {path}; {remedy}") from None
 
-    def _descend(self, path: Path, *, create: bool) -> Disk:
+    def above(self, path: Path) -> Path:
+        """The root that a path starts from."""
         start = next((folder for folder in (path, *path.parents) if folder in self._roots), None)
         if start is None or ".." in path.relative_to(start).parts:
             places = ", ".join(sorted({root.path for root in self._roots.values()}))
@@ -62,7 +63,10 @@ class Roots:
                 f"{path} is outside this daemon's roots; use a folder under {places}",
                 outside_roots=True,
             )
-        names = path.relative_to(start).parts
+        return start
+
+    def _descend(self, path: Path, *, create: bool) -> Disk:
+        names = path.relative_to(start := self.above(path)).parts
         folder = Disk(os.dup(self._roots[start].root))
         try:
             for depth, name in enumerate(names):

@@ -2,20 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from tine import Repo
-from tine._history import reader
+from tine._history import reader, steps
+from tine._history.steps import StepView
 from tine._otel import mapping, runs, spans, usage
 from tine._otel.mapping import DETAILS, EXPORTED, PLACE, Exported, Node, Place
+from tine._portable.loading import blob_object
+from tine._portable.steps import typed
 from tine._trace import KINDS
-from tine_protocol import canonical, objects
-from tine_protocol.errors import KernelError, TineError
-from tine_protocol.links import ERROR, Payload
+from tine_protocol import objects
+from tine_protocol.links import Payload
 
 _OPERATIONS = {"model": "chat", "tool": "execute_tool", "subagent": "invoke_agent"}
 _OPENINFERENCE_KINDS = {"model": "LLM", "tool": "TOOL", "subagent": "AGENT", "policy": "GUARDRAIL"}
@@ -23,23 +24,19 @@ _CARRIED = (
     *("kind", "time_unix", "duration", "actor", "model", "provider"),
     *("usage", "cost", "billing", "attributes", "tool", "error"),
 )
-_BLOBS = ("input_blob", "output_blob")
 
 
 def document(repo: Repo, run_id: str) -> dict[str, Any]:
     run = reader.fields(repo._session, run_id)
-    events = {oid: reader.parse(oid, raw) for oid, raw in _fetch(repo, run.get("events", []))}
-    linked = {event[name]: None for event in events.values() for name in _BLOBS if event.get(name)}
-    texts = {oid: _content(raw) for oid, raw in _fetch(repo, list(linked))}
-    trace, nodes = _nodes(run_id, run, events)
+    views = list(steps.read(repo._session, run.get("events", []), whole=True))
+    trace, nodes = _nodes(run_id, run, {view.id: view.event for view in views})
     groups: dict[str, dict[str, list[Any]]] = {}
     service = {"service.name": str(run.get("source_run_id") or "tined")}
-    for node in nodes:
+    for node, view in zip(nodes, views, strict=True):
         details = _member(_member(node.event, "attributes"), DETAILS)
         resource, scope = _member(details, "resource") or service, _member(details, "scope")
-        inputs, outputs = (texts.get(node.event.get(name) or "", "{}") for name in _BLOBS)
         group = groups.setdefault(_text(resource), {}).setdefault(_text(scope), [])
-        group.append(_span(trace, node, details, inputs, outputs))
+        group.append(_span(trace, node, details, view))
     return {
         "resourceSpans": [
             {
@@ -54,34 +51,18 @@ def document(repo: Repo, run_id: str) -> dict[str, Any]:
     }
 
 
-def _fetch(repo: Repo, oids: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    for oid, raw in reader.fetch(repo._session, oids):
-        if isinstance(raw, TineError):
-            raise reader.beyond_boundary(oid) if reader.is_cut(raw) else raw
-        yield oid, raw
-
-
 def _text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _content(raw: bytes) -> str:
-    body = bytes(objects.split(raw)[2])
-    try:
-        return _text(canonical.loads(body, canonical.BLOB_STRUCTURE_MAX))
-    except KernelError:
-        return _text({"text": body.decode(errors="backslashreplace")})
-
-
 def _member(holder: Payload, name: str) -> Payload:
     """The format leaves most fields free, so any of them may hold anything."""
-    value = holder.get(name)
-    return value if isinstance(value, dict) else {}
+    found: Payload = typed(holder, name, dict)
+    return found
 
 
 def _members(holder: Payload, name: str) -> list[Payload]:
-    value = holder.get(name)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return [item for item in typed(holder, name, list) if isinstance(item, dict)]
 
 
 def _nodes(run_id: str, run: Payload, events: dict[str, Payload]) -> tuple[str, list[Node]]:
@@ -101,7 +82,8 @@ def _nodes(run_id: str, run: Payload, events: dict[str, Payload]) -> tuple[str, 
             tuple(map(_span_id, event.get("parent_ids", ()))),
             tuple(map(_span_id, event.get("causal_ids", ()))),
             counted=True,
-            run_status=None if nodes or status == "running" else status,
+            # Nobody goes on recording the copy, and it is not complete either.
+            run_status=None if nodes else "paused" if status == "running" else status,
         )
         known = {"time_unix": 0, **event, "span_id": _span_id(oid), "attributes": attributes}
         nodes.append(Node(known, place))
@@ -112,18 +94,18 @@ def _span_id(oid: str) -> str:
     return objects.digest_of(oid)[: spans.SPAN_DIGITS]
 
 
-def _span(trace: str, node: Node, details: Payload, inputs: str, outputs: str) -> Payload:
+def _span(trace: str, node: Node, details: Payload, view: StepView) -> Payload:
     event, place = node.event, node.place
     own = _member(event, "attributes")
     carried = {name: event[name] for name in _CARRIED if name in event}
     others = msgspec.structs.replace(place, parents=place.parents[1:], causes=())
-    name, conventional = (str(details.get("name", "")), {}) if details else _conventional(event)
+    name, conventional = (str(details.get("name", "")), {}) if details else _conventional(view)
     attributes = {
         **conventional,
         **{key: value for key, value in own.items() if key != DETAILS},
-        "input.value": inputs,
+        "input.value": _text(blob_object(view.input_body)),
         "input.mime_type": "application/json",
-        "output.value": outputs,
+        "output.value": _text(blob_object(view.output_body)),
         "output.mime_type": "application/json",
         EXPORTED: _text(msgspec.to_builtins(Exported(1, carried, others))),
     }
@@ -131,8 +113,9 @@ def _span(trace: str, node: Node, details: Payload, inputs: str, outputs: str) -
     start = _nanoseconds(details.get("start_ns"), began)
     end = _nanoseconds(details.get("end_ns"), began + Decimal(str(event.get("duration", 0))))
     status: Payload = {"code": _number(details.get("status"), spans.STATUSES, 0)}
-    if event.get("kind") == "error" or ERROR in own:
-        message = details.get("status_message") or _member(own, ERROR).get("message", "")
+    # A span has its own status, whatever its outputs say.
+    if (not details or view.kind == "error") and (failure := view.failure):
+        message = details.get("status_message") or failure
         status = {"code": spans.STATUSES.index("error"), "message": str(message)}
     return {
         "traceId": trace,
@@ -170,10 +153,10 @@ def _links(trace: str, node: Node, details: Payload) -> list[Payload]:
     ]
 
 
-def _conventional(event: Payload) -> tuple[str, Payload]:
+def _conventional(view: StepView) -> tuple[str, Payload]:
     """A name and attributes for an event that never was a span."""
-    kind, counts = str(event.get("kind", "event")), event.get("usage") or {}
-    tool, model = _member(event, "tool").get("name"), event.get("model")
+    event, kind, tool = view.event, view.kind, view.tool
+    counts, model = event.get("usage") or {}, event.get("model")
     attributes = {
         "gen_ai.operation.name": _OPERATIONS.get(kind),
         "openinference.span.kind": _OPENINFERENCE_KINDS.get(kind, "CHAIN"),

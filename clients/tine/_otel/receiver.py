@@ -36,6 +36,10 @@ _SWEEP_SECONDS = 0.25
 _EXIT_USAGE = 2
 
 
+class _Taken(TineError):
+    code = "port_taken"
+
+
 class _Address(NamedTuple):
     family: socket.AddressFamily
     place: Any
@@ -86,9 +90,13 @@ def _listen(address: _Address, text: str) -> socket.socket:
         try:
             return socket.create_server(address.place, family=address.family, backlog=1024)
         except OSError as cause:
-            if cause.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+            if cause.errno != errno.EADDRINUSE:
                 reason = os.strerror(cause.errno or 0)
                 raise TineError(f"cannot listen on {text} ({reason}); choose another") from None
+            if time.monotonic() > deadline:
+                raise _Taken(
+                    f"{text} is in use; stop what listens there, or choose another port"
+                ) from None
         time.sleep(0.02)
 
 
@@ -159,6 +167,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--token-file", type=Path)
     parser.add_argument("--quiet-seconds", type=float, default=QUIET_SECONDS)
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--check-port", action="store_true")
     options = parser.parse_args(arguments)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s otlp: %(message)s")
     try:
@@ -169,9 +178,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         address = _address(options.listen, guarded=token is not None)
         store = _store(path := options.repo.resolve())
         if options.check:
-            # Any port: the daemon whose settings are being checked may be using its own.
-            elsewhere = (address.place[0], 0, *address.place[2:])
-            _listen(address._replace(place=elsewhere), options.listen).close()
+            if not options.check_port:
+                address = address._replace(place=(address.place[0], 0, *address.place[2:]))
+            _listen(address, options.listen).close()
             return 0
         # Ctrl-C reaches the whole process group, and the daemon then ends this process.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -180,7 +189,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         repo = Repo(store) if store else Repo.init(path, bare=path.name == STORE)
     except (TineError, OSError) as fault:
         print(fault, file=sys.stderr)
-        return _EXIT_USAGE
+        return os.EX_TEMPFAIL if isinstance(fault, _Taken) else _EXIT_USAGE
     logger.info("receiving traces at http://%s into %s", options.listen, repo.path)
     _serve(listener, repo, token, options.quiet_seconds)
     return 0

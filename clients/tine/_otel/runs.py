@@ -98,7 +98,7 @@ def open_lane(repo: Repo, stored: Stored, first: Sequence[Node]) -> Lane:
     if not stored.running:
         run = {name: value for name, value in stored.run.items() if name != "finished_at"}
         run_id = repo.put("run", {**run, "status": "running"}, redact=False)
-        repo.update_ref(ref, run_id, stored.run_id, actor=_ACTOR)
+        _supersede(repo, stored, run_id)
     lane.join(ref, run_id)
     return lane
 
@@ -123,7 +123,7 @@ def hold(lane: Lane, trace: str, nodes: Iterable[Node]) -> None:
             raise RefConflict(f"{ref_of(trace)} was moved while spans were being added")
 
 
-def publish(repo: Repo, stored: Stored, new: Iterable[Node]) -> tuple[str, Payload]:
+def publish(repo: Repo, stored: Stored, new: Iterable[Node]) -> None:
     """Store the linked run of the old and the new spans, and move the ref to it."""
     events, order, fields = graph.link([*stored.nodes.values(), *new])
     run, blobs = _opening(repo, stored.trace, _prompt(repo, order))
@@ -132,8 +132,30 @@ def publish(repo: Repo, stored: Stored, new: Iterable[Node]) -> tuple[str, Paylo
     repo._session.call(messages.PutEvents([], inline(repo._session, blobs)))
     put_events(repo._session, (event for oid, event in events.items() if oid not in kept))
     run_id = repo.put("run", run, redact=False)
+    _supersede(repo, stored, run_id)
+
+
+def _supersede(repo: Repo, stored: Stored, run_id: str) -> None:
+    """Move the trace's ref to a run, which takes over the tags and metadata."""
+    old = _labels(repo, stored.run_id)
+    # Before the move, so that no crash comes between the run and its labels.
+    if old.annotation_id:
+        _relabel(repo, run_id, _labels(repo, run_id), old)
     repo.update_ref(ref_of(stored.trace), run_id, stored.run_id, actor=_ACTOR)
-    return run_id, run
+    if (meanwhile := _labels(repo, stored.run_id)).annotation_id != old.annotation_id:
+        _relabel(repo, run_id, old, meanwhile)
+
+
+def _labels(repo: Repo, run_id: str | None) -> messages.Labelled:
+    if run_id is None:
+        return messages.Labelled("", None, [], {})
+    return repo._session.call(messages.ReadAttached(run_id), messages.Attached).labels
+
+
+def _relabel(repo: Repo, run_id: str, before: messages.Labelled, after: messages.Labelled) -> None:
+    untag = [tag for tag in before.tags if tag not in after.tags]
+    metadata = canonical.dumps(dict.fromkeys(before.metadata) | after.metadata)
+    repo._session.call(messages.Annotate(run_id, after.tags, untag, metadata), messages.Labelled)
 
 
 def _prompt(repo: Repo, order: Sequence[Node]) -> str:

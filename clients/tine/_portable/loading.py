@@ -20,7 +20,7 @@ def load_run(session: Session, target: str) -> Run:
     events, manifests = fields.get("events", []), fields.get("manifests", {})
     loaded = {
         view.id: steps.from_event(
-            view.id, view.event, _object(view.input_body), _object(view.output_body)
+            view.id, view.event, blob_object(view.input_body), blob_object(view.output_body)
         )
         for view in views.read(session, events, whole=True)
     }
@@ -28,7 +28,7 @@ def load_run(session: Session, target: str) -> Run:
     def body(blob: str | None) -> bytes:
         return bytes(objects.split(reader.whole(session, blob))[2]) if blob else b""
 
-    manifest, labels = _object(body(manifests.get("run"))), annotations.read(session, oid)
+    manifest, labels = blob_object(body(manifests.get("run"))), annotations.read(session, oid)
     run = Run(
         typed(fields, "source_run_id", str) or oid,
         status=fields.get("status", "running"),
@@ -38,10 +38,10 @@ def load_run(session: Session, target: str) -> Run:
         system_prompt=body(fields.get("system_blob")).decode(errors="backslashreplace"),
         user_prompt=body(fields.get("prompt_blob")).decode(errors="backslashreplace"),
         refs={"main": (fields.get("tips") or [""])[-1], **fields.get("legacy_refs", {})},
-        transcript=typed(_object(body(manifests.get("transcript"))), "messages", list),
+        transcript=typed(blob_object(body(manifests.get("transcript"))), "messages", list),
         manifest=manifest,
-        policies=_object(body(manifests.get("policy"))),
-        cache=_object(body(manifests.get("cache"))),
+        policies=blob_object(body(manifests.get("policy"))),
+        cache=blob_object(body(manifests.get("cache"))),
         metadata=labels.metadata,
         tags=tidy_tags(labels.tags),
     )
@@ -49,7 +49,7 @@ def load_run(session: Session, target: str) -> Run:
     return run
 
 
-def _object(body: bytes) -> dict[str, Any]:
+def blob_object(body: bytes) -> dict[str, Any]:
     """A blob's JSON object. Any other content is wrapped in one, as a recorder would have."""
     if body in (b"", b"{}"):
         return {}

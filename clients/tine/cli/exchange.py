@@ -81,7 +81,7 @@ def import_verb(options: Options) -> int:
 def export_verb(options: Options) -> None:
     portable = options.format == "tine"
     if portable and options.output == "-":
-        raise KernelError("a .tine file is binary; name a file with --output")
+        raise KernelError("only otel-json goes to standard output; name a file with --output")
     with Repo.open(options.repo) as repo:
         oid = names.resolve(repo, options.run, "run")
         path = options.output or (f"{objects.digest_of(oid)[:12]}.tine" if portable else "-")
