@@ -55,6 +55,10 @@ def test_a_ref_brings_what_it_reaches_and_what_is_said_about_it(repo, new, tmp_p
     assert run[-64:-52] in tine("unpack", pack, "--repo", new("b").path).stdout
     assert do(repo, "pack", run[-64:-52], "--output", pack)["objects"] == 1
     assert "no ref starts with heads/x/" in refusal(repo, "pack", "x/", "--output", pack)
+    (notes := tmp_path / "notes").write_text("mine")
+    assert (
+        "is not a pack" in refusal(repo, "pack", "--output", notes) and notes.read_text() == "mine"
+    )
     assert "folder that exists" in refusal(repo, "pack", "--output", tmp_path / "no" / "x")
     with pytest.raises(NotFound):
         repo.pack([f"blob:sha256:{'0' * 64}"])

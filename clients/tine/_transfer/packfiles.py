@@ -63,6 +63,13 @@ def part_path(path: Path, number: int) -> Path:
     return path.with_name(f"{path.name}.{number:04}")
 
 
+def check_replaceable(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        start = file.read(parts.HEADER_BYTES)
+        if start and not start.startswith((tinepack.MAGIC, parts.LIST_MAGIC)):
+            raise KernelError(f"{path} exists and is not a pack; remove it, or name another file")
+
+
 def write(source: Repository, oids: list[str], path: Path, report: Report) -> Written:
     parts.check_count(len(oids))
     with contextlib.suppress(LimitExceeded):

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 import os
+import re
 import shlex
 import signal
 from collections.abc import Callable
@@ -148,7 +149,8 @@ def _rerun(options: Options, source: Run, point: str | None) -> Run:
 
 
 def _name(oid: str) -> str:
-    return one_line(oid.rpartition(":sha256:")[2][:12])
+    """A hash is shortened, and a name is not."""
+    return one_line(oid[-64:-52] if re.search("[0-9a-f]{64}$", oid) else oid)
 
 
 def _conclude(options: Options, run: Run) -> int:

@@ -50,6 +50,7 @@ def pack_verb(options: Options) -> None:
     path: Path = options.output
     if (path.exists() and not path.is_file()) or not path.parent.is_dir():
         raise KernelError(f"cannot write {path}; name a plain file in a folder that exists")
+    packfiles.check_replaceable(path)
     with Repo.open(options.repo) as repo:
         oids = _chosen(repo, options.targets, options.depth)
         with progress.bar("Packing objects") as advance:
