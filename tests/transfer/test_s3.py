@@ -10,7 +10,7 @@ from tests.support import recorded, s3
 from tests.support.sharing import cli, do, refusal, stored_chain
 from tine import Denied, TineError
 from tine._transfer import catalog
-from tine._transfer.s3 import settings
+from tine._transfer.s3 import Keys, settings
 from tine_protocol import parts
 
 
@@ -113,6 +113,17 @@ def refuse_parts_after(proxy, allowed):
     proxy.before = lambda request: (
         403 if "/parts/" in request.path and next(turns) >= allowed else None
     )
+
+
+def test_a_connection_that_the_store_closes_after_a_refusal_fails_no_push(
+    minio, bucket, monkeypatch
+):
+    # Not through the proxy, which keeps no connection open.
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{minio.port}")
+    keys = Keys(bucket)
+    keys.put("root", b"first")
+    assert not any(keys.swap("root", b"second", None) for _ in range(100))
+    assert keys.get("root", 10).data == b"first"
 
 
 def test_interrupted_transfers_resume(repo, new, bucket, proxy, tmp_path, monkeypatch):

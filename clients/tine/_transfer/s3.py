@@ -19,6 +19,7 @@ _OTHER_CREDENTIALS = (
     ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
 )
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+_RESENDS_MAX = 2
 _TIMEOUTS = {"connect_timeout": "10s", "timeout": "300s"}
 
 
@@ -147,6 +148,14 @@ class Keys:
         return self._swap(key, data, tag)
 
     def _swap(self, key: str, data: bytes, tag: str | None) -> Found | None:
+        # The library does not repeat a conditional write whose connection breaks, and MinIO closes
+        # one after each refusal. Repeated, it can at worst lose against itself.
+        for _ in range(_RESENDS_MAX):
+            with contextlib.suppress(Unavailable):
+                return self._swap_once(key, data, tag)
+        return self._swap_once(key, data, tag)
+
+    def _swap_once(self, key: str, data: bytes, tag: str | None) -> Found | None:
         mode: Any = {"e_tag": tag} if tag else "create"
         with self._explaining():
             try:
