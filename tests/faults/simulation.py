@@ -241,6 +241,6 @@ def _script(text):
 
 
 STORY = [
-    _script("put tag start append read append sync large link unpack append finish annotate"),
-    _script("put_events sync gc start append sync untag remove prune put tag upgrade"),
+    _script("put tag start append read append sync large link append finish"),
+    _script("annotate sync gc start append sync untag remove prune put tag unpack upgrade"),
 ]

@@ -17,7 +17,7 @@ from tine._recording import opening
 from tine._recording.content import redactor
 from tine._recording.drafts import Prepared
 from tine._recording.lane import Lane, batches, inline, put_events
-from tine_protocol import canonical, messages, objects
+from tine_protocol import canonical, messages, objects, refnames
 from tine_protocol.errors import KernelError, RefConflict, TineError
 from tine_protocol.links import Payload
 from tine_protocol.messages import Draft
@@ -137,18 +137,18 @@ def publish(repo: Repo, stored: Stored, new: Iterable[Node]) -> None:
 
 def _supersede(repo: Repo, stored: Stored, run_id: str) -> None:
     """Move the trace's ref to a run, which takes over the tags and metadata."""
-    old = _labels(repo, stored.run_id)
+    ref, earlier = ref_of(stored.trace), stored.run_id
+    if earlier is None:
+        return repo.update_ref(ref, run_id, None, actor=_ACTOR)
     # Before the move, so that no crash comes between the run and its labels.
-    if old.annotation_id:
+    if (old := _labels(repo, earlier)).annotation_id:
         _relabel(repo, run_id, _labels(repo, run_id), old)
-    repo.update_ref(ref_of(stored.trace), run_id, stored.run_id, actor=_ACTOR)
-    if (meanwhile := _labels(repo, stored.run_id)).annotation_id != old.annotation_id:
-        _relabel(repo, run_id, old, meanwhile)
+    repo.update_ref(ref, run_id, earlier, actor=_ACTOR)
+    if repo.read_ref(refnames.annotation_ref(earlier)) != old.annotation_id:
+        _relabel(repo, run_id, old, _labels(repo, earlier))
 
 
-def _labels(repo: Repo, run_id: str | None) -> messages.Labelled:
-    if run_id is None:
-        return messages.Labelled("", None, [], {})
+def _labels(repo: Repo, run_id: str) -> messages.Labelled:
     return repo._session.call(messages.ReadAttached(run_id), messages.Attached).labels
 
 
