@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tine._history import comparison
 from tine._history.steps import RunView, StepView
 from tine.cli import text
-from tine.cli.output import count, short
+from tine.cli.output import brief, count, short
 from tine.cli.screen import Part, Screen, padded, widest
 from tine_protocol import objects, totals
 from tine_protocol.errors import SHALLOW_REMEDY
@@ -22,7 +22,7 @@ def label(step: StepView) -> tuple[str, str]:
 
 def heading(screen: Screen, run: RunView, *lead: Part) -> None:
     status = str(run.fields.get("status", "running"))
-    name = short(run.id) if objects.is_id(run.id) else run.id[:12]
+    name = short(run.id) if objects.is_id(run.id) else brief(run.id)
     state = status, STATUS_STYLES.get(status, "yellow")
     screen.line(*lead, (run.name, "bold"), "  ", (name, "dim"), "  ", state, fit=False)
 
@@ -45,7 +45,7 @@ def overview(screen: Screen, run: RunView) -> None:
     if objects.is_id(source := run.fields.get("forked_from")):
         screen.line(("forked from ", "dim"), short(source))
     elif source:
-        screen.line(("forked from ", "dim"), str(source)[:12])
+        screen.line(("forked from ", "dim"), brief(str(source)))
     if run.reused is not None:
         reused = sum(step.id in run.reused for step in run.steps)
         new = len(run.steps) - reused

@@ -44,5 +44,10 @@ def short(oid: str | None) -> str:
     return f"{oid.partition(':')[0]}:{oid[-64:-52]}" if oid else "-"
 
 
+def brief(name: str) -> str:
+    """The id of a portable run or step: a hash is shortened, and a name is not."""
+    return one_line(name[-64:-52] if re.search("[0-9a-f]{64}$", name) else name)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import math
 import os
-import re
 import shlex
 import signal
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from tine._portable.command import Command, Limits
 from tine._portable.rerun import HarnessFailed
 from tine._portable.run import Run
 from tine.cli import files
-from tine.cli.output import count, one_line, report, say, warn
+from tine.cli.output import brief, count, one_line, report, say, warn
 from tine.cli.verbs import JSON, Options, argument, flag, verb
 from tine_protocol.errors import KernelError, StorageError
 
@@ -148,16 +147,11 @@ def _rerun(options: Options, source: Run, point: str | None) -> Run:
             signal.signal(number, handler)
 
 
-def _name(oid: str) -> str:
-    """A hash is shortened, and a name is not."""
-    return one_line(oid[-64:-52] if re.search("[0-9a-f]{64}$", oid) else oid)
-
-
 def _conclude(options: Options, run: Run) -> int:
     target = _save(options, run)
     reused = len(run.reused_steps)
     new = count(len(run._steps) - reused, "new step")
-    say(f"Reran as {_name(run.id)}: {count(reused, 'step')} reused, {new}, {run.status}")
+    say(f"Reran as {brief(run.id)}: {count(reused, 'step')} reused, {new}, {run.status}")
     say(f"Saved {target}")
     if run.status == "failed":
         last = run.steps[-1] if len(run._steps) > reused else None
@@ -186,7 +180,7 @@ def fork_file(options: Options, path: Path) -> int:
         return _conclude(options, fork)
     target = _save(options, fork)
     kept = count(len(fork._steps), "step")
-    say(f"Forked {_name(source.id)} at step {_name(point)} as {_name(fork.id)}, keeping {kept}")
+    say(f"Forked {brief(source.id)} at step {brief(point)} as {brief(fork.id)}, keeping {kept}")
     say(f"Saved {target}")
     return 0
 
@@ -221,7 +215,7 @@ def replay_verb(options: Options) -> int:
     if options.inspect:
         kept = [] if executes and point is None else source.replay(point).steps
         for step in kept:
-            say(f"{_name(step.id)}  {step.v3_kind or step.kind}")
+            say(f"{brief(step.id)}  {step.v3_kind or step.kind}")
         say(f"A {'rerun' if executes else 'cache replay'} would reuse {count(len(kept), 'step')}")
         return 0
     if options.verify:
@@ -235,7 +229,7 @@ def replay_verb(options: Options) -> int:
     run = source.replay(point)
     target = _save(options, run)
     reused = count(len(run._steps), "step")
-    say(f"Replayed {_name(source.id)} as {_name(run.id)}: {reused} reused, nothing executed")
+    say(f"Replayed {brief(source.id)} as {brief(run.id)}: {reused} reused, nothing executed")
     say(f"Saved {target}")
     return 0
 
