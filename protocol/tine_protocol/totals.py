@@ -39,6 +39,12 @@ def number(value: Any) -> float | None:
     return None
 
 
+def metric(event: Payload, name: str) -> float:
+    """A checked `cost`, `duration` or `time_unix`. `float` alone refuses some valid strings."""
+    value = event.get(name, 0)
+    return float(Decimal(value) if isinstance(value, str) else value)
+
+
 def dollars(charges: Iterable[float]) -> float:
     """Added in decimal, so that 0.1 and 0.2 make 0.3."""
     return float(sum(Decimal(str(charge)) for charge in charges if charge))
@@ -49,4 +55,4 @@ def billed(event: Payload) -> float:
     billing = event.get("billing")
     known = billing.get("known_subtotal_usd") if isinstance(billing, dict) else None
     subtotal = None if known is None else number(known)
-    return float(event.get("cost", 0)) if subtotal is None else subtotal
+    return metric(event, "cost") if subtotal is None else subtotal

@@ -103,6 +103,14 @@ def test_damage_is_reported_beside_the_other_results(tmp_path):
         assert "good" in done.stdout and "tine fsck" in done.stderr
 
 
+def test_an_odd_but_valid_cost_breaks_nothing(repo):
+    step = repo.put("event", {"cost": "1__0", "duration": "_2"})
+    repo.update_ref("heads/a", repo.put("run", {"events": [step], "roots": [step], "tips": [step]}))
+    (hit,) = repo.search("", successful_only=False)
+    assert (hit.cost, hit.latency) == (10, 2)
+    assert repo.diff("heads/a", "heads/a").totals["cost"]["left"] == 10
+
+
 def test_ls_filters(repo):
     recorded(repo, "ok")
     repo.annotate(recorded(repo, "bad", status="failed"), tags=["Keep"])

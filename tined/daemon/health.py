@@ -32,6 +32,8 @@ class Memory(msgspec.Struct):
     checked: dict[str, float] = {}
     last: LastFsck | None = None
     errors: list[str] = []
+    missing: list[str] = []
+    """Some of the objects whose absence those errors name."""
     deleted_refs: dict[str, str] = {}
     """Refs that another tool deleted, with what they held."""
 
@@ -58,7 +60,12 @@ class Health:
         self.exclusive = anyio.Lock()
         """Held by whatever removes objects, and by whatever would take that for damage."""
         self.progress: tuple[int, int] | None = None
-        self.memory = Memory.read(self._engine.disk)
+        self.memory = memory = Memory.read(self._engine.disk)
+        # While no daemon was watching, files may have been deleted, or put back.
+        if not self._engine.log.refusal:
+            held = map(packs.data_path, self._engine.store.packs)
+            gone = any(unit.startswith("packs/") for unit in memory.checked.keys() - held)
+            repository.doubts += gone or bool(memory.errors)
 
     async def save(self) -> None:
         if not self._engine.log.refusal and self._repository.exists():
@@ -89,9 +96,18 @@ class Health:
             finally:
                 self.progress = None
         if deep:
-            self._cleared = doubts
+            absent = await to_thread.run_sync(self._engine.contents.missing, report.lost)
+            self._cleared, self.memory.missing = doubts, absent[:ERRORS_KEPT]
             await self._conclude(report.errors, len(report.errors))
         return msgspec.structs.replace(report, warnings=report.warnings + self.notices())
+
+    async def notice_returns(self) -> None:
+        """A checkout or a user may put back what was missing."""
+        if sought := self.memory.missing:
+            absent = await to_thread.run_sync(self._engine.contents.missing, sought)
+            if len(absent) < len(sought):
+                self.memory.missing = []
+                self._repository.doubts += 1
 
     async def _conclude(self, errors: list[str], count: int, *, announce: bool = False) -> None:
         if announce or errors[:ERRORS_KEPT] != self.memory.errors:
@@ -127,16 +143,21 @@ class Health:
         self._resting_until = time.monotonic() + rest
         if done.trouble or (done.finished and scheduled and memory.errors):
             # Only a full pass can name the runs that are affected, or clear a finding.
+            # The doubt outlasts that pass if it is overtaken.
+            self._repository.doubts += 1
             await self.fsck(deep=True, workers=self._crew.background)
         elif done.finished and not memory.errors:
             await self._conclude([], 0, announce=scheduled)
         else:
             await self.save()
 
-    def inherit(self, merged: repack.Merged) -> None:
+    async def inherit(self, merged: repack.Merged) -> None:
         """A pack that was just read back is as well checked as those that it came from."""
         checked = self.memory.checked
         if not merged.spent.loose and all(
             packs.data_path(n) in checked for n in merged.spent.packs
         ):
             checked.update((packs.data_path(name), time.time()) for name in merged.created)
+        for name in merged.spent.packs:
+            checked.pop(packs.data_path(name), None)
+        await self.save()

@@ -35,7 +35,8 @@ class Index:
         self._covered: object = None
         """What the repository looked like when the last complete update began."""
         self._file: object = None
-        self._rescan = True
+        self._doubts = -1
+        """The count of the repository's doubts when everything was last compared."""
         self._ticked = self._indexed = (-1, -1)
         self._changed_at = self._indexed_at = time.monotonic()
 
@@ -78,14 +79,17 @@ class Index:
                     self._indexed = state
             self._indexed_at = time.monotonic()
 
-    async def _round(self, folder: str) -> bool:
-        state = self._engine.log.state.sequence, await to_thread.run_sync(self._layout)
+    async def _round(self, folder: str, *, plan: bool = True) -> bool:
+        repository = self._repository
+        counts = self._engine.log.state.sequence, repository.layout_changes, repository.doubts
+        state = counts, await to_thread.run_sync(self._layout)
         if (stamp := database.stamp(folder)) is None:
             database.delete(folder)
         elif (state, stamp) == (self._covered, self._file):
             return True
-        await self._repository.committer.durable()
-        job = jobs.Reindex(folder, self._rescan, _ROUND_SECONDS)
+        await repository.committer.durable()
+        plan |= stamp is None
+        job = jobs.Reindex(folder, plan, counts[-1] != self._doubts, _ROUND_SECONDS)
         self._covered = None
         try:
             done = await self._crew.indexing.run(self._engine.disk, job, bool)
@@ -94,8 +98,9 @@ class Index:
                 raise
             database.delete(folder)
             return False
-        self._rescan, self._file = False, database.stamp(folder)
-        self._covered = state if done else None
+        self._file = database.stamp(folder)
+        if plan:
+            self._doubts, self._covered = counts[-1], state if done else None
         return done
 
     async def answer(self, request: queries.Query) -> Any:
@@ -108,8 +113,10 @@ class Index:
 
     async def _answer(self, request: queries.Query) -> Any:
         engine, folder = self._engine, self._folder()
-        while not await self._round(folder):
-            pass
+        done = await self._round(folder)
+        while not done:
+            # What is written from now on must wait, or busy writers would hold the answer for ever.
+            done = await self._round(folder, plan=False)
         self._repository.dismiss_dead_writers()
         runs = engine.runs.open
         abandoned = {ref for ref, run in runs.items() if run.running and not run.writers}

@@ -29,6 +29,7 @@ class Outside:
         self._health = health
         self._hints: set[str] = set()
         self._known: dict[str, str] | None = None
+        self._unreadable: set[str] = set()
         self._known_packs = set(self._engine.store.packs)
         self._incomplete_since: float | None = None
         self._rescanned_at = 0.0
@@ -107,8 +108,11 @@ class Outside:
             for name in [name for name, oid in repository.written.items() if not oid]:
                 known.pop(name, None)
             repository.written.clear()
-            values, lost = await to_thread.run_sync(self._read, paths, known)
-            self._known = known
+            values, bad, lost = await to_thread.run_sync(self._read, paths, known)
+            unreadable = self._unreadable.difference(values) | bad
+            repository.doubts += unreadable != self._unreadable
+            repository.layout_changes += unreadable != self._unreadable
+            self._known, self._unreadable = known, unreadable
             await repository.notice_losses(loose_files=lost)
         changed = {name: oid for name, oid in values.items() if known.get(name) != oid}
         deleted = self._health.memory.deleted_refs
@@ -123,12 +127,12 @@ class Outside:
                 engine.log.emit(_CALLER, Noted("ref", "outside", name, oid, old))
         for name in deleted.keys() & known.keys():
             del deleted[name]
-        if changed and not first:
-            repository.layout_changes += 1
+        if changed:
+            repository.layout_changes += not first
             dangling = await to_thread.run_sync(
                 engine.contents.missing, filter(None, changed.values())
             )
-            repository.doubts += bool(dangling or self._health.memory.errors)
+            repository.doubts += bool(dangling or (self._health.memory.errors and not first))
         if deleted != before:
             await self._health.save()
         if any(not path.startswith("refs") for path in paths):
@@ -138,25 +142,30 @@ class Outside:
                 engine.store.packs[name].origin is None for name in arrived
             )
             self._known_packs = set(engine.store.packs)
+        await self._health.notice_returns()
         repository.flush()
 
-    def _read(self, paths: set[str], known: dict[str, str]) -> tuple[dict[str, str | None], bool]:
-        """What the hinted refs hold, and whether a hinted loose object is lost."""
+    def _read(
+        self, paths: set[str], known: dict[str, str]
+    ) -> tuple[dict[str, str | None], set[str], bool]:
+        """What the hinted refs hold, which are unreadable, and whether a loose object is lost."""
         disk, gone = self._engine.disk, []
         names: set[str] = set()
         for path in paths:
             top, _, below = path.partition("/")
             if top == "refs" and below not in known:
                 prefix = f"{below}/" if below else ""
-                names.update(refs.files(disk, below), (n for n in known if n.startswith(prefix)))
+                earlier = (n for n in (*known, *self._unreadable) if n.startswith(prefix))
+                names.update(refs.files(disk, below), earlier)
             if top == "refs":
                 names.add(below)
             elif top == "objects" and not disk.stat(path):
                 object_type, _, digest = below.partition("/")
                 gone.append(f"{object_type}:sha256:{digest.replace(os.sep, '')}")
         values = {}
-        for name in filter(refnames.is_valid, names):
-            # Empty or cut short: a checkout is still writing it.
+        for name in (names := set(filter(refnames.is_valid, names))):
+            # Empty or cut short is not deleted: a checkout may still be writing it.
             with contextlib.suppress(Damaged):
                 values[name] = refs.read(disk, name)
-        return values, bool(self._engine.store.missing(filter(objects.is_id, gone)))
+        lost = bool(self._engine.store.missing(filter(objects.is_id, gone)))
+        return values, names.difference(values), lost

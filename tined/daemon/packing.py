@@ -16,7 +16,7 @@ from tined.daemon.index import Index
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew, is_awaited, unless_overtaken
 from tined.engine.commit import DAEMON
-from tined.store import config, locks, loose, packs, settings
+from tined.store import config, locks, loose, packs, settings, shallow
 from tined.upkeep import garbage, gitindex, jobs, repack
 
 PACKS_WORTH_MERGING = 8
@@ -76,13 +76,20 @@ class Packing:
                 work = self._crew.background.run(engine.disk, job, repack.Merged)
                 merged = await unless_overtaken(work, lambda: urgent() or is_awaited(self._turn))
             if merged is None:
+                # Its worker may have ended between a pack's two renames.
+                async with self._repository.importing:
+                    await self._finish_publishing()
                 return
             self._damaged.update(merged.skipped)
             self._repository.doubts += bool(merged.skipped)
             if merged.created:
                 await to_thread.run_sync(self._discard_untracked, merged)
-                self._health.inherit(merged)
+                await self._health.inherit(merged)
         self._tidied = changes, before - len(merged.spent.packs) + len(merged.created)
+
+    async def _finish_publishing(self) -> None:
+        async with self._repository.checkpointing:
+            await to_thread.run_sync(packs.finish_publishing, self._engine.disk)
 
     def _discard_untracked(self, merged: repack.Merged) -> None:
         # Asked again: `git add` may have run during the merge.
@@ -128,7 +135,7 @@ class Packing:
         job = jobs.Merge(sources, codec, engine.log.state.epoch)
         merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
         await to_thread.run_sync(repack.discard, engine.store, merged)
-        self._health.inherit(merged)
+        await self._health.inherit(merged)
         self._tidied = self._repository.layout_changes, len(engine.store.packs)
         report.packed = merged.objects
         report.skipped += [*merged.skipped, *map(packs.index_path, engine.store.unreadable)]
@@ -145,16 +152,16 @@ class Packing:
         await self._repository.sync()
         if not request.dry_run:
             # Unseen, such a pack would keep its garbage and show it after the next recovery.
-            async with self._repository.checkpointing:
-                await to_thread.run_sync(packs.finish_publishing, engine.disk)
+            await self._finish_publishing()
         ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
         job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
         found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)
-        doomed = set(found.oids)
+        doomed = {*found.oids, *found.boundary}
         while not request.dry_run and (revived := guard.condemn(doomed)):
             await to_thread.run_sync(garbage.spare, engine.contents, found, doomed, revived)
-        report.pruned = len(doomed)
-        report.pruned_runs = sorted(oid for oid in doomed if oid.startswith("run:"))
+        removed = doomed.intersection(found.oids)
+        report.pruned = len(removed)
+        report.pruned_runs = sorted(oid for oid in removed if oid.startswith("run:"))
         if request.dry_run or not doomed:
             return
         notes = {name: oid for name, oid in found.annotation_refs.items() if oid in doomed}
@@ -175,10 +182,12 @@ class Packing:
                 or not guard.condemned.isdisjoint(held[name].ids())
             ]
             await to_thread.run_sync(repack.prune, engine.store, merged)
+            await to_thread.run_sync(shallow.drop, engine.disk, set(guard.condemned))
+        await self._health.inherit(merged)
         await self._index.discard()
         report.skipped += merged.skipped
         _count(report, merged)
-        self._repository.note("prune", f"{len(doomed)} objects removed", caller)
+        self._repository.note("prune", f"{len(removed)} objects removed", caller)
         self._repository.doubts += bool(self._health.memory.errors)
 
     async def _expired(self) -> dict[str, str]:

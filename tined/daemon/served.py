@@ -19,7 +19,7 @@ from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew
 from tined.journal import records
 from tined.store import refs
-from tined.upkeep import repair
+from tined.upkeep import gone, repair
 
 logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
@@ -125,8 +125,12 @@ class Served:
                 if value and refnames.is_valid(name):
                     engine.runs.displace(name, keep=False)
                     old = engine.refs.value(name)
-                    engine.refs.move(caller, records.RefMoved(name, old, value, "set", "repair"))
+                    engine.refs.move(
+                        caller, records.RefMoved(name, old, value, "set", repair.ACTOR)
+                    )
         if not dry_run:
             self.health.memory.deleted_refs.clear()
             await repository.sync()
+            await to_thread.run_sync(gone.remember, engine.contents)
+            repository.doubts += 1
         return actions

@@ -40,6 +40,8 @@ class Workers:
                 kind, value = await _converse(process, framing.frame((disk.root, job)), progress)
             except BaseException as fault:
                 await _end(process)
+                with contextlib.suppress(OSError):
+                    disk.unstage(process.pid)
                 if isinstance(fault, anyio.IncompleteRead | anyio.BrokenResourceError):
                     raise TineError(
                         "the daemon's worker died; see its log, then try again"

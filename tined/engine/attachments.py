@@ -80,9 +80,11 @@ class Attachments:
         foreign = shallow.read(self._contents.store.disk, shallow.UNADOPTED)
         return claims.chain_end({o: self._contents.fields(o) for o in oids if o not in foreign})
 
-    def labels(self, run_id: str) -> tuple[str | None, list[str], dict[str, Any]]:
+    def labels(
+        self, run_id: str, *, stored: bool = False
+    ) -> tuple[str | None, list[str], dict[str, Any]]:
         """The head annotation, tags and metadata that hold for a snapshot, stored or not."""
-        for oid in (run_id, self._contents.basis(run_id)):
+        for oid in (run_id,) if stored else (run_id, self._contents.basis(run_id)):
             if oid and self.of(oid, "annotation"):
                 with contextlib.suppress(TineError):
                     if head := self.head(oid):

@@ -87,7 +87,7 @@ class Contents:
         self._guard.linked(oids)
         rebuilt = []
         if absent := self.missing(oids):
-            boundary = shallow.read(self.store.disk)
+            boundary = shallow.read(self.store.disk) - self._guard.condemned
             for oid in absent:
                 if raw := self._rebuild(oid):
                     rebuilt.append((oid, raw))
@@ -104,7 +104,7 @@ class Contents:
 
     def basis(self, oid: str) -> str | None:
         """For the id of a snapshot that is not stored, the stored one that it is rebuilt from."""
-        found = self._recipe(oid, archived=False)
+        found = self._recipe(oid, archived=False) or (self.missing([oid]) and self._recipe(oid))
         return found[0].base if found else None
 
     def archive(self, sequence: int, recipes: dict[str, Recipe]) -> None:

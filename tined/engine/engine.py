@@ -118,6 +118,8 @@ class Engine:
             self.log.admit(sum(len(raw) for _, raw in envelopes))
         self.log.guard.wrote([oid])
         self.log.emit(caller, records.Stored(oid), envelopes)
+        if not oid.startswith("annotation:"):
+            labels.inherit(self.refs, self.contents, caller, envelopes)
 
     def check_target(self, name: str, oid: str) -> list[tuple[str, bytes]]:
         """Validate a ref's new target in full, and return what must be stored with the move.
@@ -134,20 +136,28 @@ class Engine:
         gates.check(self.contents, self.attachments, name, oid)
 
     def annotate(self, caller: str, request: messages.Annotate) -> messages.Labelled:
-        """Label a run. One in progress gets a snapshot, whose labels the later ones inherit."""
+        """Label a run. One in progress gets a snapshot, whose labels the later ones inherit.
+
+        Even with nothing to change, a snapshot that was only named is stored with its labels.
+        """
         self.log.admit(len(request.metadata) + sum(map(len, request.tags)))
-        run_id = request.target
-        if objects.is_id(run_id):
-            refs = [r for r, run in self.runs.open.items() if run_id in run.marks]
+        if objects.is_id(request.target):
+            edits = request.tags or request.untag or request.metadata != b"{}"
+            runs = [request.target]
+            refs = self.runs.continuing(request.target) if edits else []
         else:
-            refs = [self.refs.resolve(refnames.normalise(run_id))]
-        for ref in refs[:1]:
+            runs, refs = [], [self.refs.resolve(refnames.normalise(request.target))]
+        for ref in refs:
             self.runs.snapshot(caller, ref)
-            run_id = self.refs.value(ref) or ""
-        if not run_id.startswith("run:"):
-            raise KernelError(f"{request.target} is not a run; only runs have tags")
-        head = self.attachments.head(run_id)
-        head = labels.edit(self.refs, self.contents, caller, run_id, head, request)
+            runs.append(self.refs.value(ref) or "")
+        for run_id in dict.fromkeys(runs):
+            if not run_id.startswith("run:"):
+                raise KernelError(f"{request.target} is not a run; only runs have tags")
+            if basis := self.contents.basis(run_id):
+                self.put(caller, run_id, self.contents.require([run_id]))
+                labels.carry(self.refs, self.contents, caller, basis, run_id)
+            head = self.attachments.head(run_id)
+            head = labels.edit(self.refs, self.contents, caller, run_id, head, request)
         tags, metadata = claims.labels_of(self.contents.fields(head) if head else {})
         return messages.Labelled(run_id, head, tags, metadata)
 
@@ -196,5 +206,6 @@ class Engine:
                 name, old, request.new, reason, request.actor, request.request_id
             )
             self.refs.move(caller, move, envelopes)
+            labels.inherit(self.refs, self.contents, caller, envelopes)
         finally:
             self.refs.release_if_settled(name)

@@ -1,6 +1,7 @@
 """Changing a run's tags and metadata, and keeping them with a run that goes on."""
 
 import contextlib
+from collections.abc import Sequence
 
 from tine_protocol import canonical, claims, messages, objects, refnames
 from tine_protocol.errors import KernelError, TineError
@@ -50,6 +51,15 @@ def edit(
         )
     finally:
         refs.release_if_settled(name)
+
+
+def inherit(
+    refs: RefTable, contents: Contents, caller: str, stored: Sequence[tuple[str, bytes]]
+) -> None:
+    """A live run's snapshot that was stored to be linked to keeps the labels that it showed."""
+    for oid, _ in stored:
+        if oid.startswith("run:") and (basis := contents.basis(oid)):
+            carry(refs, contents, caller, basis, oid)
 
 
 def carry(refs: RefTable, contents: Contents, caller: str, earlier: str, later: str) -> None:

@@ -129,6 +129,22 @@ class Runs:
             self._log.emit(DAEMON, records.Marked(ref, run_id, mark))
         return run_id
 
+    def continuing(self, run_id: str) -> list[str]:
+        """The refs of the open runs that have gone on from this snapshot, or hand it out."""
+        if found := [ref for ref, entry in self.open.items() if run_id in entry.marks]:
+            return found
+        if not (run_id.startswith("run:") and self.open):
+            return []
+        earlier = self._contents.lookup(self._contents.basis(run_id) or run_id)
+        if not earlier or earlier.get("status", "running") != "running":
+            return []
+        identity, last = snapshots.identity(earlier), earlier.get("events", [])[-1:]
+        return [
+            ref
+            for ref, run in self.loaded.items()
+            if ref in self.open and run.identity == identity and run.members.issuperset(last)
+        ]
+
     def is_written(self, ref: str) -> bool:
         """A finished run that was resumed only to be read or evaluated has no writer."""
         entry, run = self.open.get(ref), self.loaded.get(ref)

@@ -4,6 +4,7 @@ The feed says which refs to look at, and new packs and loose files say which run
 `pending` in the transaction that stores the feed's cursor, so a round may stop at any time.
 """
 
+import contextlib
 import hashlib
 import json
 import sqlite3
@@ -23,10 +24,11 @@ FINISHED = ("completed", "failed")
 _RESCAN_AFTER = ("import", "loss", "prune", "recovery", "repair")
 
 
-def update(view: Engine, folder: str, *, rescan: bool, seconds: float) -> bool:
-    """Work for about `seconds`. True once nothing is left to do."""
+def update(view: Engine, folder: str, *, plan: bool, rescan: bool, seconds: float) -> bool:
+    """Work for about `seconds`, taking on new work if told to `plan`. True once none is left."""
     with database.opened(folder) as db:
-        _plan(db, view, rescan=rescan)
+        if plan:
+            _plan(db, view, rescan=rescan)
         indexer = _Indexer(db, view, time.monotonic() + seconds)
         # Refs first, so that a run which has finished goes on from its row as a live run.
         for only in ("name NOT GLOB 'run:*'", "1"):
@@ -52,7 +54,7 @@ def _changes(view: Engine, sequence: int) -> Iterator[Change]:
 def _plan(db: sqlite3.Connection, view: Engine, *, rescan: bool) -> None:
     state, names = view.log.state, set()
     epoch, sequence = db.execute("SELECT * FROM cursor").fetchone() or ("", 0)
-    rescan |= epoch != state.epoch or sequence > state.sequence
+    rescan |= epoch != state.epoch or sequence > state.sequence or _has_healed(db, view)
     for change in () if rescan else _changes(view, sequence):
         sequence += 1
         rescan |= change.kind in _RESCAN_AFTER or change.sequence != sequence
@@ -74,6 +76,16 @@ def _plan(db: sqlite3.Connection, view: Engine, *, rescan: bool) -> None:
     db.executemany("INSERT OR IGNORE INTO pending VALUES (?)", wanted)
     db.execute("DELETE FROM cursor")
     db.execute("INSERT INTO cursor VALUES (?, ?)", [state.epoch, state.sequence])
+
+
+def _has_healed(db: sqlite3.Connection, view: Engine) -> bool:
+    """Whether an object that could not be read is back. Its id begins the fault."""
+    for (fault,) in db.execute("SELECT fault FROM runs WHERE fault IS NOT NULL").fetchall():
+        if objects.is_id(oid := fault.partition(" ")[0]):
+            with contextlib.suppress(TineError):
+                view.contents.fields(oid)
+                return True
+    return False
 
 
 def _outdated(db: sqlite3.Connection, view: Engine) -> Iterator[str]:
@@ -183,16 +195,17 @@ class _Indexer:
             if event.get("error") or (isinstance(attributes, dict) and links.ERROR in attributes):
                 members.append((step, 2, events[step]))
             self._add(row, members)
-            cost += float(event.get("cost", 0))
+            cost += totals.metric(event, "cost")
             billed += totals.billed(event)
-            latency += float(event.get("duration", 0))
+            latency += totals.metric(event, "duration")
             tokens += float(totals.tokens(event.get("usage")))
             models.update([str(event["model"])] if event.get("model") else ())
             step += 1
             if time.monotonic() > self.deadline:
                 break
         sums = [step, _digest(events[:step]), cost, billed, latency, tokens]
-        state = [run.get("status", "running"), totals.number(run.get("created_at"))]
+        status = "damaged" if self._fault and not run else run.get("status", "running")
+        state = [status, totals.number(run.get("created_at"))]
         db.execute(
             f"UPDATE runs SET ({columns}, status, created) = (?, ?, ?, ?, ?, ?, ?, ?, ?), "
             "partial = partial OR ?, fault = coalesce(fault, ?) WHERE id = ?",
@@ -226,7 +239,7 @@ class _Indexer:
                     self._fault = f"{oid} is missing"
             return raw
         except TineError as fault:
-            self._fault = str(fault)
+            self._fault, self._partial = str(fault), True
             return None
 
     def _fields(self, oid: str) -> Payload:

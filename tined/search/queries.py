@@ -138,7 +138,7 @@ class Queries:
                     or (not request.prefix and self._only_repeats(ref, run))
                 ):
                     continue
-                tags, score = self._attachments.labels(oid)[1], scores.get(oid)
+                tags, score = self._attachments.labels(oid, stored=oid == name)[1], scores.get(oid)
                 if set(request.tags) <= set(tags):
                     yield wire.RunSummary(
                         *(ref, oid, status, ref in abandoned, steps, cost, int(min(tokens, 2**53))),

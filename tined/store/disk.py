@@ -207,7 +207,7 @@ class Disk:
     def stage(self, pieces: Iterable[bytes], *, sync: bool = True) -> str:
         """Write a file where no reader looks, and return its path."""
         self.make_directories(STAGING)
-        path = f"{STAGING}/{secrets.token_hex(8)}"
+        path = f"{STAGING}/{os.getpid()}-{secrets.token_hex(8)}"
         try:
             with self.create(path) as file:
                 offset = 0
@@ -220,6 +220,12 @@ class Disk:
             self.unlink(path)
             raise
         return path
+
+    def unstage(self, pid: int) -> None:
+        """Delete what a process had staged when it was killed."""
+        for name in self.entries(STAGING):
+            if name.startswith(f"{pid}-"):
+                self.unlink(f"{STAGING}/{name}")
 
     def publish(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
         """Durably replace files, each atomically. Other hard links keep the old content."""

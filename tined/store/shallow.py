@@ -25,5 +25,11 @@ def read(disk: Disk, name: str = SHALLOW) -> frozenset[str]:
     return frozenset(lines)
 
 
+def drop(disk: Disk, oids: set[str]) -> None:
+    for name in IDS_MAX:
+        if not oids.isdisjoint(listed := read(disk, name)):
+            write(disk, name, listed - oids)
+
+
 def write(disk: Disk, name: str, oids: Iterable[str]) -> None:
     disk.publish([(name, ["".join(f"{oid}\n" for oid in sorted(oids)).encode()])])

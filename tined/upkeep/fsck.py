@@ -14,6 +14,7 @@ from tine_protocol.messages import FsckReport
 from tined.engine.engine import Engine
 from tined.store import config, loose, packs, refs, shallow
 from tined.store.disk import STAGING
+from tined.upkeep import gone
 from tined.upkeep.scan import Fault, Scan
 
 Progress = Callable[[int, int], None]
@@ -76,6 +77,7 @@ def check(view: Engine, *, deep: bool, progress: Progress = lambda *_: None) -> 
         runs = f"; affects {', '.join(names[:_RUNS_NAMED])}{more}" if names else ""
         errors.append(f"{fault.subject}: {fault.message}{runs}".encode(errors="replace").decode())
     lost = {fault.missing for fault in scan.faults if fault.missing} | (scan.bad - scan.good)
+    lost.update(gone.read(view.contents))
     warnings = []
     if len(view.disk.entries("packs")) > _PACK_FILES_MAX:
         warnings.append("opentine's fsck refuses this many packs; run `tine gc`")

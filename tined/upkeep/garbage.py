@@ -23,6 +23,8 @@ class Garbage(Struct):
     annotation_refs: dict[str, str]
     attached: dict[str, list[str]]
     """The attestations and annotations of those among them that have any."""
+    boundary: list[str]
+    """The ids in `shallow` that nothing kept links to."""
 
 
 def find(disk: Disk, since: float, ignored_refs: Collection[str] = ()) -> Garbage:
@@ -55,7 +57,8 @@ def find(disk: Disk, since: float, ignored_refs: Collection[str] = ()) -> Garbag
         sorted(doomed),
         sources,
         {name: oid for name, oid in notes.items() if oid in doomed},
-        {target: oids for target, oids in attached.items() if target in doomed},
+        {target: oids for target, oids in attached.items() if target not in kept},
+        sorted(shallow.read(disk) - kept),
     )
 
 
@@ -66,7 +69,8 @@ def spare(contents: Contents, found: Garbage, doomed: set[str], revived: Iterabl
         if (oid := stack.pop()) in doomed:
             doomed.remove(oid)
             stack += found.attached.get(oid, ())
-            stack += () if oid.startswith("blob:") else links.parse(contents.read(oid))[1]
+            raw = None if oid.startswith("blob:") else contents.find(oid)
+            stack += links.parse(raw)[1] if raw else ()
 
 
 def _mark(

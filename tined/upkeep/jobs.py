@@ -84,12 +84,15 @@ class FindGarbage(Struct, tag=True):
 
 class Reindex(Struct, tag=True):
     folder: str
+    plan: bool
     rescan: bool
     seconds: float
 
     def run(self, disk: Disk, progress: Progress) -> bool:
         with _view(disk) as view:
-            return indexer.update(view, self.folder, rescan=self.rescan, seconds=self.seconds)
+            return indexer.update(
+                view, self.folder, plan=self.plan, rescan=self.rescan, seconds=self.seconds
+            )
 
 
 Job: TypeAlias = Check | Patrol | Tidy | Merge | FindGarbage | Reindex

@@ -16,8 +16,10 @@ from tined.engine.state import apply
 from tined.journal import segments
 from tined.store import packs, refs, shallow
 from tined.store.disk import Disk
-from tined.upkeep import fsck, salvage
+from tined.upkeep import fsck, gone, salvage
 from tined.upkeep.scan import Scan
+
+ACTOR = "repair"
 
 
 class RefRepair(NamedTuple):
@@ -76,6 +78,8 @@ def files(engine: Engine, *, dry_run: bool) -> list[str]:
         scan = fsck.examine(view, deep=True).scan
         wanted = {fault.missing for fault in scan.faults if fault.missing} | scan.bad
         paths = {f.path for f in scan.faults if f.path and not f.subject.startswith("ref ")}
+        if not dry_run:
+            gone.remember(engine.contents, wanted)
         actions = []
         for path in sorted(paths):
             match = packs.FILE_NAME.fullmatch(path.removeprefix("packs/"))
@@ -141,23 +145,32 @@ def _spare_copies(engine: Engine, wanted: set[str]) -> Iterator[tuple[str, bytes
 
 
 def bad_refs(engine: Engine) -> list[RefRepair]:
-    """Refs that are unreadable, point at nothing, or are gone although their reflog goes on."""
+    """Refs that are unreadable, point at nothing, are gone although their reflog goes on, or
+    were set back for want of a value that has been restored since."""
     with contextlib.closing(Engine(engine.disk, owner=False, live=False)) as view:
         scan = Scan(view.contents, lambda _: None)
         targets = fsck.read_refs(view, scan)
         fsck.check_refs(view, scan, targets)
         faults = {f.subject.removeprefix("ref "): f.message for f in scan.faults}
         for name in (path.removeprefix("logs/") for path in view.disk.walk("logs")):
-            if refnames.is_valid(name) and name not in targets and name not in faults:
-                rows = view.refs.unlogged(name) or refs.read_log(view.disk, name)
-                if rows and rows[-1].new and _last_intact(view, name) and not view.refs.clash(name):
+            if not refnames.is_valid(name) or name in faults:
+                continue
+            rows = view.refs.unlogged(name) or refs.read_log(view.disk, name)
+            if not (rows and rows[-1].new):
+                continue
+            if name not in targets:
+                if _last_intact(view, name) and not view.refs.clash(name):
                     faults[name] = "its file is missing"
+            elif (rows[-1].actor, rows[-1].new) == (ACTOR, targets[name]) and _last_intact(
+                view, name
+            ) not in (None, targets[name]):
+                faults[name] = "an earlier repair had to set it back"
         return [RefRepair(name, fault, _last_intact(view, name)) for name, fault in faults.items()]
 
 
 def _last_intact(view: Engine, name: str) -> str | None:
     for row in reversed(refs.read_log(view.disk, name) if refnames.is_valid(name) else []):
-        for oid in filter(None, (row.new, row.old)):
+        for oid in filter(None, () if row.actor == ACTOR else (row.new, row.old)):
             with contextlib.suppress(TineError):
                 refnames.check_target(name, oid, view.contents.fields(oid))
                 view.check_gate(name, oid)

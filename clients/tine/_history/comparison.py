@@ -49,8 +49,8 @@ def compare(
             )
     sides = [
         {
-            "cost": sum((float(s.event.get("cost", 0)) for s in run.steps), 0.0),
-            "latency": sum((float(s.event.get("duration", 0)) for s in run.steps), 0.0),
+            "cost": sum((totals.metric(s.event, "cost") for s in run.steps), 0.0),
+            "latency": sum((totals.metric(s.event, "duration") for s in run.steps), 0.0),
             "artifacts": [step.event.get("artifact_blob") for step in run.steps],
             "evaluations": found,
             "tool_path": [step.event.get("tool") for step in run.steps],
@@ -83,7 +83,7 @@ def sums(steps: Sequence[StepView]) -> dict[str, float]:
         "steps": len(steps),
         "errors": sum(step.failure is not None for step in steps),
         "cost": totals.dollars(totals.billed(step.event) for step in steps),
-        "latency": sum(float(step.event.get("duration", 0)) for step in steps),
+        "latency": sum(totals.metric(step.event, "duration") for step in steps),
         "tokens": sum(totals.tokens(step.event.get("usage")) for step in steps),
         "artifacts": sum(bool(step.event.get("artifact_blob")) for step in steps),
     }

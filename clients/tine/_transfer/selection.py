@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from tine._transfer.stores import Report, Store, lacking
+from tine._transfer.stores import Report, Repository, Store, lacking
 from tine_protocol import links, parts, tinepack
 from tine_protocol.errors import Damaged, KernelError, LimitExceeded
 
@@ -35,8 +35,10 @@ class Selection:
 
     def add(self, roots: Iterable[str], depth: int | None = None) -> None:
         """Without a depth, what the receiver has cut off stays so."""
-        attached = self._source.attachments(self._receiver)
         wave = list(roots)
+        if isinstance(self._source, Repository):
+            self._source.fix_labels(wave)
+        attached = self._source.attachments(self._receiver)
         absent = set(lacking(self._receiver, filter(None, set(attached.values()))))
         wave += [oid for oid, target in attached.items() if target and target not in absent]
         while wave:

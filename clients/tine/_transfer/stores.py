@@ -16,6 +16,7 @@ from tine_protocol.errors import (
     KernelError,
     NotFound,
     PromotionRefused,
+    ReadOnly,
     RefBusy,
     RefConflict,
     TineError,
@@ -116,6 +117,15 @@ class Repository:
             if isinstance(found, TineError):
                 raise found
             yield oid, found
+
+    def fix_labels(self, oids: Iterable[str]) -> None:
+        """A live run's id shows the tags of an earlier snapshot. To travel it needs its own."""
+        runs = {oid for oid in oids if oid.startswith("run:")}
+        for oid in runs.difference(self.ids("run:")) if runs else ():
+            attached = self.session.call(messages.ReadAttached(oid), messages.Attached)
+            if attached.labels.annotation_id:
+                with contextlib.suppress(ReadOnly, Denied):
+                    self.session.call(messages.Annotate(oid, [], [], b"{}"), messages.Labelled)
 
     def attachments(self, receiver: Store | None) -> dict[str, str]:
         found = self.read(lacking(receiver, self.ids("annotation:") + self.ids("attestation:")))

@@ -83,7 +83,7 @@ def _totals(screen: Screen, totals: dict[str, Any]) -> None:
     screen.line()
     screen.line((f"{'':<32}{'A':>14}{'B':>14}{'change':>14}", "dim"))
     for name, row in rows.items():
-        if row["left"] or row["right"] or (name == "score" and row["delta"] == 0):
+        if row["left"] or row["right"] or (name in ("steps", "score") and row["delta"] == 0):
             show = _FORMATS.get(name, lambda number: f"{round(number, 6):,}")
             cells = ["-" if row[side] is None else show(row[side]) for side in ("left", "right")]
             delta = row["delta"]

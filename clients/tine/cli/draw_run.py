@@ -82,7 +82,7 @@ def graph(screen: Screen, run: RunView, *, only_errors: bool) -> None:
     lane_width = min(max(lane for lane, _ in placed) + 1, _LANES_DRAWN)
     number_width = len(str(run.steps[-1].number))
     label_width = widest([label(step)[0] for step in run.steps], 20)
-    time_width = widest([text.seconds(float(s.event.get("duration", 0))) for s in run.steps], 8)
+    time_width = widest([text.seconds(totals.metric(s.event, "duration")) for s in run.steps], 8)
     last_in: dict[int, str] = {}
     screen.line()
     for step, (lane, alive) in zip(run.steps, placed, strict=True):
@@ -95,7 +95,7 @@ def graph(screen: Screen, run: RunView, *, only_errors: bool) -> None:
         below = "".join(rails)
         rails[min(lane, lane_width - 1)] = "!" if failure else "*"
         request, result = text.said(step)
-        duration = text.seconds(float(step.event.get("duration", 0)))
+        duration = text.seconds(totals.metric(step.event, "duration"))
         origin = "" if run.reused is None else "reused " if step.id in run.reused else "new    "
         screen.line(
             f"{step.number:>{number_width}} ",
@@ -129,7 +129,7 @@ def detail(screen: Screen, run: RunView, step: StepView) -> None:
         **{name: event.get(name) for name in ("model", "provider", "actor")},
         "after": linked("parent_ids"),
         "causes": linked("causal_ids"),
-        "duration": text.seconds(float(event.get("duration", 0))),
+        "duration": text.seconds(totals.metric(event, "duration")),
         "cost": totals.billed(event) and text.dollars(totals.billed(event)),
         "failure": step.failure,
     }

@@ -40,6 +40,8 @@ def resolve(repo: Repo, name: str, *types: str) -> str:
     if len(set(candidates.values())) > 1:
         listed = "\n  ".join(list(candidates)[:_CANDIDATES_SHOWN])
         raise KernelError(f"{name} is ambiguous; name one of these {len(candidates)}:\n  {listed}")
+    if not candidates and name == refnames.MAIN:
+        raise NotFound(f"there is no {name}; name one of the runs that `tine ls` lists")
     if not candidates:
         raise NotFound(
             f"no ref or {' or '.join(types) or 'object'} is called {name}; see `tine ls`"

@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from tine import Repo
 from tine.cli import names
-from tine.cli.output import one_line, report, say, short
+from tine.cli.output import one_line, report, say, short, warn
 from tine.cli.verbs import JSON, REPO, Options, argument, flag, verb
 from tine_protocol import messages
 from tine_protocol.errors import KernelError, NotFound
@@ -73,6 +73,10 @@ def rm_verb(options: Options) -> None:
         if old is None:
             raise NotFound(f"no such ref: {ref}")
         repo.delete_ref(ref, old)
+        listed = repo._session.call(messages.ListRefs(), dict[str, str | messages.Failure])
+    if others := [name for name, oid in listed.items() if oid == old]:
+        more = f" and {len(others) - 1:,} more" if others[1:] else ""
+        warn(options, f"{short(old)} is still named by {others[0]}{more}, so a prune keeps it")
     if options.json:
         report(options, repo, ref=ref, old=old)
     else:

@@ -40,8 +40,8 @@ def _of_step(step: StepView) -> dict[str, Any]:
         "parent_ids": event.get("parent_ids", []),
         "inputs": step.inputs,
         "outputs": step.outputs,
-        "timestamp": float(event.get("time_unix", 0)),
-        **{name: float(event.get(name, 0)) for name in ("cost", "duration")},
+        "timestamp": totals.metric(event, "time_unix"),
+        **{name: totals.metric(event, name) for name in ("cost", "duration")},
         **{name: str(event.get(name) or "") for name in ("provider", "model")},
         **{
             name: value if isinstance(value := event.get(name), dict) else {}
