@@ -1,6 +1,8 @@
 import json
 import os
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support import (
     output_of,
     python,
     recorded,
+    status,
     tine,
     tine_json,
     wait_for,
@@ -65,6 +68,25 @@ def test_background_packing_merges_but_spares_what_git_tracks(repo, opentine):
     wait_for(lambda: len(pack_names(repo)) <= 18 and not (repo.path / "gc.lock").exists())
     assert tracked <= pack_names(repo)
     assert repo.fsck().ok and len(repo.list_refs()) == 13
+
+
+def test_a_stalled_background_worker_holds_up_nothing(daemon, repo):
+    def write(count):
+        for _ in range(count):
+            repo.put("blob", os.urandom(100))
+            repo.sync()
+
+    def background_workers():
+        tasks = Path(f"/proc/{status(repo).pid}/task").glob("*/children")
+        children = [int(pid) for path in tasks for pid in path.read_text().split()]
+        return [p for p in children if b"\x0019\x00" in Path(f"/proc/{p}/cmdline").read_bytes()]
+
+    write(8)
+    os.kill(wait_for(background_workers)[0], signal.SIGSTOP)
+    write(60)
+    wait_for(lambda: len(pack_names(repo)) < 2 * 35)
+    repo._session.call(messages.Gc(), messages.GcReport)
+    assert len(pack_names(repo)) == 2 and repo.fsck().ok and len(repo.iter_oids()) == 68
 
 
 def test_gc_orders_interleaved_runs_so_that_resent_history_compresses(repo, opentine):

@@ -99,3 +99,20 @@ def test_a_prune_forgets_the_shallow_boundary_of_what_it_removed(repo, tmp_path,
         with pytest.raises(KernelError, match="missing linked"):
             clone.put("event", {"parent_ids": [min(before - after)]})
     assert opentine.fsck_errors(tmp_path / "clone") == []
+
+
+def test_a_repair_keeps_both_sides_of_a_merge_conflict(repo):
+    ours, theirs = recorded(repo, "a"), recorded(repo, "b")
+    repo.sync()
+    (repo.path / "refs/heads/a").write_text(f"<<<<<<< HEAD\n{ours}\n=======\n{theirs}\n>>>>>>> x\n")
+    tine("repair", "--repo", repo.path)
+    kept = [oid for name, oid in repo.list_refs().items() if name.startswith("tags/conflicts/")]
+    assert (repo.read_ref("heads/a"), kept) == (ours, [theirs])
+
+
+def test_watching_goes_past_events_that_are_gone(repo):
+    repo.delete_ref("heads/a", recorded(repo, "a"))
+    recorded(repo, "b")
+    repo._session.call(messages.Gc(prune=True, grace_seconds=0), messages.GcReport)
+    told = tine("watch", "--since", "start", "--no-follow", "--repo", repo.path).stdout
+    assert (told.count("cannot be read"), told.count("model b step")) == (3, 3)

@@ -13,15 +13,13 @@ from tine_protocol.errors import KernelError, RefBusy, RefConflict, TineError
 from tine_protocol.messages import GcReport
 from tined.daemon.health import Health
 from tined.daemon.index import Index
+from tined.daemon.merging import PACKS_WORTH_MERGING, Merging
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew, is_awaited, unless_overtaken
 from tined.engine.commit import DAEMON
 from tined.store import config, locks, loose, packs, settings, shallow
-from tined.upkeep import garbage, gitindex, jobs, repack
+from tined.upkeep import garbage, jobs, repack
 
-PACKS_WORTH_MERGING = 8
-PACKS_URGENT = 32
-"""From here merging no longer waits for idle processors."""
 QUIET_SECONDS = 10.0
 RETENTION_SECONDS = 3600.0
 
@@ -34,7 +32,7 @@ class Packing:
         self._crew = crew
         self._health = health
         self._turn = anyio.Lock()
-        self._damaged: set[str] = set()
+        self._merging = Merging(repository, crew, health)
         self._tidied = (-1, 0)
         """The layout's change count and number of packs after the last look."""
         self._changed = (-1, 0.0)
@@ -61,46 +59,20 @@ class Packing:
         quiet = changes != self._tidied[0] and now - self._changed[1] > QUIET_SECONDS
         if engine.config.codec is None or not (added >= PACKS_WORTH_MERGING or quiet):
             return
-        epoch, before = engine.log.state.epoch, len(engine.store.packs)
-        job = jobs.Tidy(engine.config.codec, epoch, sorted(self._damaged), hurried=not quiet)
-
-        def urgent() -> bool:
-            count = len(engine.store.packs)
-            return count >= max(PACKS_URGENT, self._tidied[1] + PACKS_WORTH_MERGING)
-
         async with self.locked():
-            merged: repack.Merged | None
-            if urgent():
-                merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
-            else:
-                work = self._crew.background.run(engine.disk, job, repack.Merged)
-                merged = await unless_overtaken(work, lambda: urgent() or is_awaited(self._turn))
-            if merged is None:
-                # Its worker may have ended between a pack's two renames.
-                async with self._repository.importing:
-                    await self._finish_publishing()
+            names = set(engine.store.packs)
+            work = self._merging.run(engine.config.codec, names, hurried=not quiet)
+            left = await unless_overtaken(work, lambda: is_awaited(self._turn))
+            if left is not None:
+                self._tidied = changes, left
                 return
-            self._damaged.update(merged.skipped)
-            self._repository.doubts += bool(merged.skipped)
-            if merged.created:
-                await to_thread.run_sync(self._discard_untracked, merged)
-                await self._health.inherit(merged)
-        self._tidied = changes, before - len(merged.spent.packs) + len(merged.created)
+            # A worker may have ended between a pack's two renames.
+            async with self._repository.importing:
+                await self._finish_publishing()
 
     async def _finish_publishing(self) -> None:
         async with self._repository.checkpointing:
             await to_thread.run_sync(packs.finish_publishing, self._engine.disk)
-
-    def _discard_untracked(self, merged: repack.Merged) -> None:
-        # Asked again: `git add` may have run during the merge.
-        tracked, spent = gitindex.tracked(self._engine.disk), merged.spent
-        spent.loose = [oid for oid in spent.loose if loose.path_of(oid) not in tracked]
-        spent.packs = [
-            name
-            for name in spent.packs
-            if tracked.isdisjoint((packs.data_path(name), packs.index_path(name)))
-        ]
-        repack.discard(self._engine.store, merged)
 
     async def gc(self, caller: str, request: messages.Gc) -> GcReport:
         engine = self._engine

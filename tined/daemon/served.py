@@ -17,6 +17,7 @@ from tined.daemon.outside import Outside
 from tined.daemon.packing import Packing
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew
+from tined.engine import checkpoint
 from tined.journal import records
 from tined.store import refs
 from tined.upkeep import gone, repair
@@ -110,15 +111,18 @@ class Served:
         repository, engine = self.repository, self.repository.engine
         actions = []
         async with repository.checkpointing:
-            for name, fault, value in await to_thread.run_sync(repair.bad_refs, engine):
+            for name, fault, value, rivals in await to_thread.run_sync(repair.bad_refs, engine):
                 if name in engine.log.state.moves:
                     continue
                 remedy = (
                     f"recover {name} from its reflog as {value}" if value else f"set aside {name}"
                 )
                 actions.append(f"{remedy}: {fault}".encode(errors="replace").decode())
+                actions += (f"keep {oid} from that file under tags/conflicts/" for oid in rivals)
                 if dry_run:
                     continue
+                for oid in rivals:
+                    checkpoint.keep_conflicting(engine, name, oid)
                 if engine.disk.stat(refs.path_of(name)):
                     engine.disk.set_aside(refs.path_of(name))
                 repository.written[name] = None

@@ -121,7 +121,9 @@ class Crew:
         """For work that a client is waiting on."""
         self.indexing = Workers(1, niceness=5)
         """Apart from the others, since a query may be waiting behind its round."""
+        self.merging = [Workers(2, niceness) for niceness in (4, 2, 0, 0)]
+        """For merges that cannot wait: each for the packs that arrive during the one before."""
 
     async def close_idle(self, patience: float = IDLE_SECONDS) -> None:
-        for workers in (self.background, self.foreground, self.indexing):
+        for workers in (self.background, self.foreground, self.indexing, *self.merging):
             await workers.close_idle(patience)

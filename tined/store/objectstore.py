@@ -20,9 +20,18 @@ _RESCANS_MAX = 4
 
 class ObjectStore:
     def __init__(
-        self, disk: Disk, *, pin: bool = False, blocks_cached: int = BLOCKS_CACHED
+        self,
+        disk: Disk,
+        *,
+        pin: bool = False,
+        blocks_cached: int = BLOCKS_CACHED,
+        only: Collection[str] | None = None,
     ) -> None:
-        """With `pin`, a pack that another tool deletes stays readable through `vanished`."""
+        """With `pin`, a pack that another tool deletes stays readable through `vanished`.
+
+        With `only`, no other pack is opened.
+        """
+        self._only = only
         self.disk = disk
         self.packs: Mapping[str, Pack] = {}
         self.unreadable: Mapping[str, str] = {}
@@ -55,6 +64,8 @@ class ObjectStore:
                 if not match or match[2] != "tidx":
                     continue
                 name = match[1]
+                if self._only is not None and name not in self._only:
+                    continue
                 try:
                     known = self.packs.get(name) if f"{name}.tpk" in names else None
                     found[name] = known or self._pinned(Pack.open(self.disk, name))

@@ -46,22 +46,29 @@ class Tidy(Struct, tag=True):
 
     codec: str
     epoch: str
-    avoid: list[str]
+    among: set[str]
+    avoid: set[str]
+    with_loose: bool
     hurried: bool
 
     def run(self, disk: Disk, progress: Progress) -> repack.Merged:
         spared = gitindex.tracked(disk).union(self.avoid)
+        # Opening every pack would make each merge slower the further behind merging is.
+        store = ObjectStore(disk, blocks_cached=repack.BLOCKS_CACHED, only=self.among)
         sizes = {
             name: pack.stored_bytes
-            for name, pack in ObjectStore(disk).packs.items()
+            for name, pack in store.packs.items()
             if not repack.is_full(pack)
             and spared.isdisjoint((packs.data_path(name), packs.index_path(name)))
         }
-        unpacked = [oid for oid in loose.ids(disk) if loose.path_of(oid) not in spared]
+        found = loose.ids(disk) if self.with_loose else ()
+        unpacked = [oid for oid in found if loose.path_of(oid) not in spared]
         if len(unpacked) < LOOSE_WORTH_PACKING:
             unpacked = []
         sources = repack.Sources(repack.geometric(sizes, 256 * len(unpacked)), unpacked)
-        return repack.merge(disk, sources, self.codec, self.epoch, hurried=self.hurried)
+        return repack.merge(
+            disk, sources, self.codec, self.epoch, hurried=self.hurried, store=store
+        )
 
 
 class Merge(Struct, tag=True):

@@ -18,6 +18,7 @@ GROWTH = 3
 PACK_OBJECTS_MAX = 400_000
 """Well within the format's limit on an index, and what bounds the memory of a merge."""
 PACK_BYTES_MAX = 2 << 30
+BLOCKS_CACHED = 128
 _SMALL_BYTES = 2 << 20
 
 
@@ -68,9 +69,10 @@ def merge(
     drop: Collection[str] = (),
     *,
     hurried: bool = False,
+    store: ObjectStore | None = None,
 ) -> Merged:
     """Write the objects of `sources`, less `drop`, into new packs. Damaged sources stay."""
-    store = ObjectStore(disk, blocks_cached=128)
+    store = store or ObjectStore(disk, blocks_cached=BLOCKS_CACHED)
     present = [store.packs[name] for name in sources.packs if name in store.packs]
     members = {
         pack.name: [oid for block in pack.contents() for *_, oid in block] for pack in present

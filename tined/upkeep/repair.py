@@ -20,6 +20,7 @@ from tined.upkeep import fsck, gone, salvage
 from tined.upkeep.scan import Scan
 
 ACTOR = "repair"
+_REF_BYTES_READ = 4096
 
 
 class RefRepair(NamedTuple):
@@ -27,6 +28,8 @@ class RefRepair(NamedTuple):
     fault: str
     value: str | None
     """The newest intact value in its reflog."""
+    rivals: list[str]
+    """Other intact values in its file, as a merge conflict in git leaves them."""
 
 
 def journal(engine: Engine, *, dry_run: bool) -> list[str]:
@@ -165,7 +168,20 @@ def bad_refs(engine: Engine) -> list[RefRepair]:
                 view, name
             ) not in (None, targets[name]):
                 faults[name] = "an earlier repair had to set it back"
-        return [RefRepair(name, fault, _last_intact(view, name)) for name, fault in faults.items()]
+        found = []
+        for name, fault in faults.items():
+            value = _last_intact(view, name)
+            rivals = [] if name in targets else _rivals(view, name, value)
+            found.append(RefRepair(name, fault, value, rivals))
+        return found
+
+
+def _rivals(view: Engine, name: str, value: str | None) -> list[str]:
+    with contextlib.suppress(OSError):
+        text = view.disk.read(refs.path_of(name), _REF_BYTES_READ).decode(errors="replace")
+        named = set(filter(objects.is_id, text.split())) - {value}
+        return sorted(named.difference(view.contents.missing(named)))
+    return []
 
 
 def _last_intact(view: Engine, name: str) -> str | None:

@@ -86,7 +86,8 @@ def warn_of(unreadable: Sequence[str]) -> None:
     """Damage elsewhere does not stop a query, and is never passed over in silence."""
     if unreadable:
         more = f" (and {len(unreadable) - 1:,} more)" if unreadable[1:] else ""
-        message = f"the answer may be incomplete: {unreadable[0]}{more}; run `tine fsck`"
+        first = unreadable[0].removesuffix("; run `tine fsck`")
+        message = f"the answer may be incomplete: {first}{more}; run `tine fsck`"
         warnings.warn(message, IncompleteWarning, stacklevel=4)
 
 

@@ -7,15 +7,19 @@ from tine_protocol import claims
 from tine_protocol.links import Payload
 
 
-def load(session: Session, target: str, name: str = "") -> tuple[RunView, dict[str, Payload]]:
-    """The run, and its attestations."""
+def load(
+    session: Session, target: str, name: str = "", *, step: str | None = None
+) -> tuple[RunView, dict[str, Payload]]:
+    """The run, or only one `step` of it, and its attestations."""
     run_id, run = reader.run(session, target)
     attached = attestations.attached(session, run_id)
     found = {oid: reader.fields(session, oid) for oid in attached.attestations}
     score = claims.best(map(claims.score_of, found.values()))
     events = run.get("events", [])
-    present = list(steps.read(session, events))
-    cut = set(events).difference(step.id for step in present)
+    first = 0 if step is None else steps.find(events, step)
+    events = events if step is None else events[first : first + 1]
+    present = list(steps.read(session, events, first))
+    cut = set(events).difference(known.id for known in present)
     view = RunView(
         name or target,
         run_id,

@@ -115,7 +115,8 @@ def graph(screen: Screen, run: RunView, *, only_errors: bool) -> None:
 
 def detail(screen: Screen, run: RunView, step: StepView) -> None:
     """Nothing is cut here."""
-    numbers = {known.id: known.number for known in run.steps}
+    events = run.fields.get("events") or [known.id for known in run.steps]
+    numbers = {oid: number for number, oid in enumerate(events)}
     event = step.event
 
     def linked(name: str) -> str:

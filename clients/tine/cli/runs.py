@@ -68,7 +68,9 @@ def show_verb(options: Options) -> None:
     else:
         with Repo.open(options.repo or ".") as repo:
             run_id = names.resolve(repo, options.run, "run")
-            view = views.load(repo._session, run_id, options.run)[0]
+            # The totals in the JSON need every step.
+            only = None if options.json else options.step
+            view = views.load(repo._session, run_id, options.run, step=only)[0]
         shown = reports.of_run(view) if options.json else {}
     chosen = [step for step in view.steps if step.failure] if options.errors else view.steps
     if options.step is not None:

@@ -4,15 +4,19 @@ import dataclasses
 import json
 import sys
 import time
+from itertools import islice
 
 from tine import Change, Repo
 from tine._history import steps
 from tine._history.feed import WAIT_SECONDS
+from tine._history.steps import StepView
 from tine.cli import names, text
 from tine.cli.output import one_line, say, short
 from tine.cli.verbs import REPO, Options, argument, flag, verb
 from tine_protocol import messages, refnames
-from tine_protocol.errors import NotFound
+from tine_protocol.errors import Damaged, NotFound
+
+_BATCH = 500
 
 
 @verb(
@@ -27,19 +31,20 @@ def watch_verb(options: Options) -> None:
         changes = repo.watch(options.since)
         refs = _refs(repo, options.run) if options.run else None
         while True:
-            if (change := changes.poll(0 if options.no_follow else WAIT_SECONDS)) is None:
-                if options.no_follow:
-                    return
-                continue
-            if refs and change.ref not in refs:
-                continue
-            if refs and change.ref == refnames.MAIN:
-                refs = _refs(repo, refnames.MAIN)
+            first = changes.poll(0 if options.no_follow else WAIT_SECONDS)
+            if first is None and options.no_follow:
+                return
+            shown = []
+            for change in (first, *islice(iter(changes.poll, None), _BATCH)) if first else ():
+                if refs is None or change.ref in refs:
+                    shown.append(change)
+                    if refs and change.ref == refnames.MAIN:
+                        refs = _refs(repo, refnames.MAIN)
             if options.json:
-                print(json.dumps(dataclasses.asdict(change), sort_keys=True))
+                for change in shown:
+                    print(json.dumps(dataclasses.asdict(change), sort_keys=True))
             else:
-                when = time.strftime("%H:%M:%S", time.localtime(change.time_ns / 1e9))
-                say(f"{when} {change.cursor} {one_line(_describe(repo, change))[:200]}")
+                _tell(repo, shown)
             sys.stdout.flush()
 
 
@@ -56,13 +61,32 @@ def _refs(repo: Repo, name: str) -> set[str]:
     return {ref, *(row.follows for row in rows[-1:] if row.follows)}
 
 
-def _describe(repo: Repo, change: Change) -> str:
+def _tell(repo: Repo, changes: list[Change]) -> None:
+    events = [change.oid for change in changes if change.kind == "event" and change.oid]
+    found = _steps(repo, events)
+    for change in changes:
+        when = time.strftime("%H:%M:%S", time.localtime(change.time_ns / 1e9))
+        what = _describe(change, found.get(change.oid or ""))
+        say(f"{when} {change.cursor} {one_line(what)[:200]}")
+
+
+def _steps(repo: Repo, events: list[str]) -> dict[str, StepView]:
+    """The feed outlives what is pruned or damaged, and such an event is told by its id."""
+    try:
+        return {step.id: step for step in steps.read(repo._session, events)}
+    except (NotFound, Damaged):
+        if len(events) == 1:
+            return {}
+        return _steps(repo, events[: len(events) // 2]) | _steps(repo, events[len(events) // 2 :])
+
+
+def _describe(change: Change, step: StepView | None) -> str:
     ref = (change.ref or "").removeprefix("heads/")
     if change.kind == "ref":
         return f"{ref} {change.detail} {short(change.oid) if change.oid else 'deleted'}"
-    if change.kind == "event" and change.oid and repo.has(change.oid):
-        for step in steps.read(repo._session, [change.oid]):
-            failure = f"[{step.failure}] " if step.failure else ""
-            what = f"{step.tool or step.kind} {failure}{text.said(step)[0][:60]}"
-            return f"{ref} {change.oid[-64:][:8]} {what}"
-    return f"{change.kind} {ref} {change.detail or short(change.oid)}"
+    if change.kind != "event":
+        return f"{change.kind} {ref} {change.detail or short(change.oid)}"
+    if step is None:
+        return f"{ref} {short(change.oid)} cannot be read"
+    failure = f"[{step.failure}] " if step.failure else ""
+    return f"{ref} {step.id[-64:][:8]} {step.tool or step.kind} {failure}{text.said(step)[0][:60]}"
