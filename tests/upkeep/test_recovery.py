@@ -116,3 +116,11 @@ def test_watching_goes_past_events_that_are_gone(repo):
     repo._session.call(messages.Gc(prune=True, grace_seconds=0), messages.GcReport)
     told = tine("watch", "--since", "start", "--no-follow", "--repo", repo.path).stdout
     assert (told.count("cannot be read"), told.count("model b step")) == (3, 3)
+
+
+def test_a_stopping_daemon_leaves_no_pack_half_published(daemon, repo):
+    _, (index, _) = packs_added(repo, lambda: recorded(repo, "a"))
+    index.rename(repo.path / "tined/staging" / index.name)
+    daemon.stop()
+    assert index.exists()
+    daemon.start()

@@ -19,6 +19,7 @@ from tined.engine.commit import DAEMON
 from tined.engine.engine import Engine
 from tined.engine.runs import Unloaded
 from tined.journal.records import Noted, Writer
+from tined.store import packs
 from tined.store.locks import process_exists
 
 T = TypeVar("T")
@@ -321,6 +322,9 @@ class Repository:
             elif not (self.committer.failure or engine.log.refusal):
                 await self.sync()
                 await self.committer.durable()
+                # A merge may have been stopped between a pack's two renames.
+                with contextlib.suppress(OSError):
+                    packs.finish_publishing(engine.disk)
         except TineError as fault:
             logger.error("%r: closed with work left in the journal: %s", engine.disk.path, fault)
         finally:
