@@ -13,15 +13,13 @@ from tine_protocol.errors import KernelError, RefBusy, RefConflict, TineError
 from tine_protocol.messages import GcReport
 from tined.daemon.health import Health
 from tined.daemon.index import Index
+from tined.daemon.merging import PACKS_WORTH_MERGING, Merging
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew, is_awaited, unless_overtaken
 from tined.engine.commit import DAEMON
-from tined.store import config, locks, loose, packs, settings
-from tined.upkeep import garbage, gitindex, jobs, repack
+from tined.store import config, locks, loose, packs, settings, shallow
+from tined.upkeep import garbage, jobs, repack
 
-PACKS_WORTH_MERGING = 8
-PACKS_URGENT = 32
-"""From here merging no longer waits for idle processors."""
 QUIET_SECONDS = 10.0
 RETENTION_SECONDS = 3600.0
 
@@ -34,7 +32,7 @@ class Packing:
         self._crew = crew
         self._health = health
         self._turn = anyio.Lock()
-        self._damaged: set[str] = set()
+        self._merging = Merging(repository, crew, health)
         self._tidied = (-1, 0)
         """The layout's change count and number of packs after the last look."""
         self._changed = (-1, 0.0)
@@ -61,39 +59,20 @@ class Packing:
         quiet = changes != self._tidied[0] and now - self._changed[1] > QUIET_SECONDS
         if engine.config.codec is None or not (added >= PACKS_WORTH_MERGING or quiet):
             return
-        epoch, before = engine.log.state.epoch, len(engine.store.packs)
-        job = jobs.Tidy(engine.config.codec, epoch, sorted(self._damaged), hurried=not quiet)
-
-        def urgent() -> bool:
-            count = len(engine.store.packs)
-            return count >= max(PACKS_URGENT, self._tidied[1] + PACKS_WORTH_MERGING)
-
         async with self.locked():
-            merged: repack.Merged | None
-            if urgent():
-                merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
-            else:
-                work = self._crew.background.run(engine.disk, job, repack.Merged)
-                merged = await unless_overtaken(work, lambda: urgent() or is_awaited(self._turn))
-            if merged is None:
+            names = set(engine.store.packs)
+            work = self._merging.run(engine.config.codec, names, hurried=not quiet)
+            left = await unless_overtaken(work, lambda: is_awaited(self._turn))
+            if left is not None:
+                self._tidied = changes, left
                 return
-            self._damaged.update(merged.skipped)
-            self._repository.doubts += bool(merged.skipped)
-            if merged.created:
-                await to_thread.run_sync(self._discard_untracked, merged)
-                self._health.inherit(merged)
-        self._tidied = changes, before - len(merged.spent.packs) + len(merged.created)
+            # A worker may have ended between a pack's two renames.
+            async with self._repository.importing:
+                await self._finish_publishing()
 
-    def _discard_untracked(self, merged: repack.Merged) -> None:
-        # Asked again: `git add` may have run during the merge.
-        tracked, spent = gitindex.tracked(self._engine.disk), merged.spent
-        spent.loose = [oid for oid in spent.loose if loose.path_of(oid) not in tracked]
-        spent.packs = [
-            name
-            for name in spent.packs
-            if tracked.isdisjoint((packs.data_path(name), packs.index_path(name)))
-        ]
-        repack.discard(self._engine.store, merged)
+    async def _finish_publishing(self) -> None:
+        async with self._repository.checkpointing:
+            await to_thread.run_sync(packs.finish_publishing, self._engine.disk)
 
     async def gc(self, caller: str, request: messages.Gc) -> GcReport:
         engine = self._engine
@@ -128,7 +107,7 @@ class Packing:
         job = jobs.Merge(sources, codec, engine.log.state.epoch)
         merged = await self._crew.foreground.run(engine.disk, job, repack.Merged)
         await to_thread.run_sync(repack.discard, engine.store, merged)
-        self._health.inherit(merged)
+        await self._health.inherit(merged)
         self._tidied = self._repository.layout_changes, len(engine.store.packs)
         report.packed = merged.objects
         report.skipped += [*merged.skipped, *map(packs.index_path, engine.store.unreadable)]
@@ -145,16 +124,16 @@ class Packing:
         await self._repository.sync()
         if not request.dry_run:
             # Unseen, such a pack would keep its garbage and show it after the next recovery.
-            async with self._repository.checkpointing:
-                await to_thread.run_sync(packs.finish_publishing, engine.disk)
+            await self._finish_publishing()
         ignored = report.expired_refs if request.dry_run and not request.grace_seconds else []
         job = jobs.FindGarbage(time.time() - request.grace_seconds, ignored)
         found = await self._crew.foreground.run(engine.disk, job, garbage.Garbage)
-        doomed = set(found.oids)
+        doomed = {*found.oids, *found.boundary}
         while not request.dry_run and (revived := guard.condemn(doomed)):
             await to_thread.run_sync(garbage.spare, engine.contents, found, doomed, revived)
-        report.pruned = len(doomed)
-        report.pruned_runs = sorted(oid for oid in doomed if oid.startswith("run:"))
+        removed = doomed.intersection(found.oids)
+        report.pruned = len(removed)
+        report.pruned_runs = sorted(oid for oid in removed if oid.startswith("run:"))
         if request.dry_run or not doomed:
             return
         notes = {name: oid for name, oid in found.annotation_refs.items() if oid in doomed}
@@ -175,10 +154,12 @@ class Packing:
                 or not guard.condemned.isdisjoint(held[name].ids())
             ]
             await to_thread.run_sync(repack.prune, engine.store, merged)
+            await to_thread.run_sync(shallow.drop, engine.disk, set(guard.condemned))
+        await self._health.inherit(merged)
         await self._index.discard()
         report.skipped += merged.skipped
         _count(report, merged)
-        self._repository.note("prune", f"{len(doomed)} objects removed", caller)
+        self._repository.note("prune", f"{len(removed)} objects removed", caller)
         self._repository.doubts += bool(self._health.memory.errors)
 
     async def _expired(self) -> dict[str, str]:

@@ -17,9 +17,10 @@ from tined.daemon.outside import Outside
 from tined.daemon.packing import Packing
 from tined.daemon.repository import Repository
 from tined.daemon.workers import Crew
+from tined.engine import checkpoint
 from tined.journal import records
 from tined.store import refs
-from tined.upkeep import repair
+from tined.upkeep import gone, repair
 
 logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
@@ -110,23 +111,30 @@ class Served:
         repository, engine = self.repository, self.repository.engine
         actions = []
         async with repository.checkpointing:
-            for name, fault, value in await to_thread.run_sync(repair.bad_refs, engine):
+            for name, fault, value, rivals in await to_thread.run_sync(repair.bad_refs, engine):
                 if name in engine.log.state.moves:
                     continue
                 remedy = (
                     f"recover {name} from its reflog as {value}" if value else f"set aside {name}"
                 )
                 actions.append(f"{remedy}: {fault}".encode(errors="replace").decode())
+                actions += (f"keep {oid} from that file under tags/conflicts/" for oid in rivals)
                 if dry_run:
                     continue
+                for oid in rivals:
+                    checkpoint.keep_conflicting(engine, name, oid)
                 if engine.disk.stat(refs.path_of(name)):
                     engine.disk.set_aside(refs.path_of(name))
                 repository.written[name] = None
                 if value and refnames.is_valid(name):
                     engine.runs.displace(name, keep=False)
                     old = engine.refs.value(name)
-                    engine.refs.move(caller, records.RefMoved(name, old, value, "set", "repair"))
+                    engine.refs.move(
+                        caller, records.RefMoved(name, old, value, "set", repair.ACTOR)
+                    )
         if not dry_run:
             self.health.memory.deleted_refs.clear()
             await repository.sync()
+            await to_thread.run_sync(gone.remember, engine.contents)
+            repository.doubts += 1
         return actions
