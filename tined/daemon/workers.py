@@ -1,7 +1,7 @@
 """Worker processes, so that long reads never compete with the writer for the interpreter."""
 
 import contextlib
-import sys
+import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from tine_protocol import framing
 from tine_protocol.errors import TineError
 from tine_protocol.messages import Failure
+from tined.daemon import sidecars
 from tined.store.disk import Disk
 from tined.upkeep.jobs import IDLE_NICENESS, Job
 
@@ -27,7 +28,7 @@ class Workers:
 
     def __init__(self, count: int, niceness: int) -> None:
         self._slots = anyio.Semaphore(count)
-        self._command = [sys.executable, "-P", "-m", "tined.upkeep.worker", str(niceness)]
+        self._command = sidecars.command("tined.upkeep.worker", [str(niceness), str(os.getpid())])
         self._idle: list[Process] = []
         self._used_at = 0.0
 

@@ -1,5 +1,8 @@
-"""A worker process. Jobs come on standard input and answers leave on standard output, in the
-wire protocol's frames. It ends with the daemon, even in the middle of a job."""
+"""A worker process: `python -m tined.upkeep.worker NICENESS DAEMON_PID`.
+
+Jobs come on standard input and answers leave on standard output, in the wire protocol's frames.
+It ends with the daemon, even in the middle of a job.
+"""
 
 import contextlib
 import gc
@@ -22,18 +25,27 @@ from tined.upkeep.jobs import IDLE_NICENESS, Job
 _PROGRESS_SECONDS = 0.1
 
 
+def _read(size: int) -> bytes:
+    if len(data := sys.stdin.buffer.read(size)) < size:
+        os._exit(0)
+    return data
+
+
 def _receive(inbox: "queue.SimpleQueue[bytes]") -> None:
-    while header := sys.stdin.buffer.read(framing.LENGTH.size):
-        inbox.put(sys.stdin.buffer.read(*framing.LENGTH.unpack(header)))
-    os._exit(0)
+    while True:
+        inbox.put(_read(*framing.LENGTH.unpack(_read(framing.LENGTH.size))))
 
 
 def _send(kind: str, value: Any) -> None:
-    sys.stdout.buffer.write(framing.frame((kind, value)))
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.write(framing.frame((kind, value)))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os._exit(0)
 
 
-def _perform(descriptor: int, job: Job) -> Any:
+def _perform(daemon: int, request: bytes) -> Any:
+    descriptor, job = msgspec.msgpack.decode(request, type=tuple[int, Job])
     reported = 0.0
 
     def progress(done: int, total: int) -> None:
@@ -43,7 +55,7 @@ def _perform(descriptor: int, job: Job) -> Any:
             _send("progress", (done, total))
 
     # Opened anew, not inherited: a copy of the daemon's descriptor would hold its lock.
-    disk = Disk.at(f"/proc/{os.getppid()}/fd/{descriptor}")
+    disk = Disk.at(f"/proc/{daemon}/fd/{descriptor}")
     try:
         return job.run(disk, progress)
     finally:
@@ -51,7 +63,9 @@ def _perform(descriptor: int, job: Job) -> Any:
 
 
 def main() -> None:
-    os.nice(niceness := int(sys.argv[1]))
+    # The daemon names itself: once it has died, this process's parent is some other one.
+    niceness, daemon = map(int, sys.argv[1:])
+    os.nice(niceness)
     if niceness >= IDLE_NICENESS:
         # A process that is merely nice still keeps a processor to itself.
         with contextlib.suppress(OSError):
@@ -64,9 +78,7 @@ def main() -> None:
     threading.Thread(target=_receive, args=[inbox], daemon=True).start()
     while True:
         try:
-            _send("result", _perform(*msgspec.msgpack.decode(inbox.get(), type=tuple[int, Job])))
-        except BrokenPipeError:
-            os._exit(0)
+            _send("result", _perform(daemon, inbox.get()))
         except TineError as fault:
             _send("failure", Failure.of(fault))
         except OSError as fault:

@@ -80,7 +80,8 @@ def _serve(inbox: "queue.SimpleQueue[bytes]", store: str, url: str, host: str) -
 
 def _receive(inbox: "queue.SimpleQueue[bytes]") -> None:
     for line in open(sys.stdin.fileno(), "rb", closefd=False):  # noqa: SIM115
-        inbox.put(line)
+        if line.endswith(b"\n"):
+            inbox.put(line)
     os._exit(0)
 
 
