@@ -119,18 +119,23 @@ class Health:
         await self.save()
 
     async def tick(self) -> None:
-        await unless_overtaken(self._patrol(), lambda: is_awaited(self.exclusive))
+        if self.outdated or self._patrol_is_due():
+            await unless_overtaken(self._patrol(), lambda: is_awaited(self.exclusive))
+
+    def _patrol_is_due(self) -> bool:
+        return time.monotonic() >= self._resting_until and (
+            self._repository.layout_changes != self._patrolled_sequence
+            or self.memory.is_due(time.time() - self._interval)
+        )
 
     async def _patrol(self) -> None:
         if self.outdated:
             await self.fsck(deep=True, workers=self._crew.background)
-        if time.monotonic() < self._resting_until:
+        if not self._patrol_is_due():
             return
         memory, due_before = self.memory, time.time() - self._interval
         scheduled = memory.is_due(due_before)
         sequence = self._repository.layout_changes
-        if not scheduled and sequence == self._patrolled_sequence:
-            return
         started = time.monotonic()
         async with self.exclusive:
             job = jobs.Patrol(memory.checked, due_before)
