@@ -138,3 +138,18 @@ def test_lanes_are_drawn(tmp_path):
     rows = [row[11:] for row in tine("show", cwd=tmp_path).stdout.splitlines()[3:]]
     assert [row[:2] for row in rows] == ["* ", "* ", "|*", "*|", " *"]
     assert "(after 0)" in rows[2]
+
+
+def test_totals_beyond_a_float_still_print_as_json(repo):
+    for name in "ab":
+        run = Recorder.start(repo, ref=f"heads/{name}", capture=False)
+        for n in range(2):
+            run.append(event(n, cost=1.7e308))
+        run.finalize()
+
+    def strictly(*arguments):
+        printed = tine(*arguments, "--json", "--repo", repo.path).stdout
+        return json.loads(printed, parse_constant=pytest.fail)
+
+    assert [run["cost"] for run in strictly("ls")["runs"]] == [None, None]
+    assert strictly("diff", "a", "b")["command"] == "diff"

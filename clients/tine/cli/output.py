@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -31,7 +32,12 @@ def warn(options: Options, text: object) -> None:
 
 
 def print_json(value: Any, *, sort_keys: bool = False) -> None:
-    print(json.dumps(value, indent=2, sort_keys=sort_keys, default=msgspec.to_builtins))
+    """A total beyond the range of a float has no JSON form, and is printed as null."""
+    write = partial(json.dumps, indent=2, sort_keys=sort_keys, default=msgspec.to_builtins)
+    try:
+        print(write(value, allow_nan=False))
+    except ValueError:
+        print(write(json.loads(write(value), parse_constant=lambda _: None)))
 
 
 def report(options: Options, repo: Repo | None, **fields: Any) -> None:
