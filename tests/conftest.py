@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,12 @@ settings.load_profile("quick")
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """pytest reuses a deleted folder's name, and the daemon would carry its journal over."""
+    return Path(tempfile.mkdtemp(prefix="", dir=tmp_path))
 
 
 @pytest.fixture(scope="session")
