@@ -151,14 +151,15 @@ def test_opentine_displays_a_recorded_run_and_prints_the_same_json(repo, opentin
     holder = repo.put("run", {f"n{n}_blob": blob for n, blob in enumerate(blobs)})
     repo.sync()
     run_id = repo.read_ref("heads/greeting")
-    for command in (
+    commands = (
         ["fsck"],
         ["repo-log", "heads/greeting", "--json"],
         ["repo-log", blobs[0], "--json"],
         ["reflog", "heads/greeting", "--json"],
         *(["object", oid, "--resolve-blobs"] for oid in (run_id, holder, *blobs)),
-    ):
-        arguments = [*command, "--repo", repo.path]
-        theirs = json.loads(opentine.tine(*arguments).stdout)
-        same = covers(json.loads(tine(*arguments).stdout), theirs) == theirs
+    )
+    answers = opentine.commands(commands, repo.worktree)
+    for command, (status, printed) in zip(commands, answers, strict=True):
+        ours, theirs = json.loads(tine(*command, cwd=repo.worktree).stdout), json.loads(printed)
+        same = status == 0 and covers(ours, theirs) == theirs
         assert same, command

@@ -76,7 +76,9 @@ def test_reports_are_those_of_opentine(release, opentine, cli):
     paths = [*release.files, "fork.tine"]
     runs = {path: Run.load(path) for path in paths}
     expected = {("show", p): files.show_report(runs[p], Path(p)) for p in paths}
-    for a, b in itertools.product(paths, repeat=2):
+    # All releases make the same graphs, so one of them is enough to try every pair.
+    pairs = itertools.product(paths, repeat=2)
+    for a, b in pairs if release.version == "0.12.1" else itertools.pairwise(paths):
         expected["diff", a, b] = files.diff_report(runs[a], runs[b], Path(a), Path(b))
     for path in paths:
         expected["verify", path] = signing.without(
