@@ -22,7 +22,7 @@ _EXIT_ALREADY_RUNNING = 3
 def find_store(start: str | os.PathLike[str]) -> Path:
     origin = Path(start).resolve()
     for folder in (origin, *origin.parents):
-        if _is_closed(folder / STORE / CONFIG):
+        if is_closed(folder / STORE / CONFIG):
             if store := _ask_about(folder, first=folder == origin):
                 return store
         elif os.path.isfile(folder / STORE / CONFIG):
@@ -33,7 +33,7 @@ def find_store(start: str | os.PathLike[str]) -> Path:
     raise NoRepository(f"no .tine repository from {origin}; create one with `tine init`")
 
 
-def _is_closed(path: Path) -> bool:
+def is_closed(path: Path) -> bool:
     return isinstance(_stat(path), PermissionError)
 
 

@@ -9,6 +9,7 @@ import socket
 from pathlib import Path
 
 from tine import Repo
+from tine._client import discovery
 from tine._transfer import exchange, locations
 from tine._transfer.bucket import Bucket
 from tine._transfer.exchange import Depth, Outcome
@@ -58,13 +59,12 @@ def _other(repo: Repo, text: str) -> str:
 
 
 def _has_store(folder: Path) -> bool:
-    try:
+    if not discovery.is_closed(folder / STORE):
         return (folder / STORE).is_dir()
-    except PermissionError:
-        # Only a shared daemon may look into it.
-        with contextlib.suppress(NoRepository):
-            return locations.store_at(str(folder)).name == STORE
-        return False
+    # Only a shared daemon may look into it.
+    with contextlib.suppress(NoRepository):
+        return locations.store_at(str(folder)).name == STORE
+    return False
 
 
 def _require(remote: Bucket | Repository) -> None:
