@@ -110,7 +110,7 @@ def recorded(repo, name, steps=3, status="completed"):
 
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 def flip(path, offset):
