@@ -47,18 +47,27 @@ def test_a_power_cut_on_ext4_loses_nothing_that_was_acknowledged(tmp_path, versi
     with_own_mounts("power_cut", tmp_path, version)
 
 
-def failing_syncs(log, when):
+def faulty_syncs(log, fault, *arguments):
     need("strace")
     skip_if_forbidden("strace", "-o", log)
-    options = f"-f -y --seccomp-bpf -e trace=fdatasync -e inject=fdatasync:error=EIO:when={when}"
-    return Daemon(prefix=["strace", "-o", str(log), *options.split()])
+    options = f"-f -y --seccomp-bpf -e trace=fdatasync -e inject=fdatasync:{fault}"
+    return Daemon(*arguments, prefix=["strace", "-o", str(log), *options.split()])
+
+
+def test_a_repository_that_is_slow_to_open_is_not_closed_as_idle(tmp_path, monkeypatch):
+    config = tmp_path / "tined.toml"
+    config.write_text("upkeep.close_idle_seconds = 0.01")
+    with faulty_syncs(tmp_path / "log", "delay_enter=300ms", "--config", str(config)) as daemon:
+        monkeypatch.setenv("TINED_SOCKET", daemon.socket)
+        with Repo.init(tmp_path / "work") as repo:
+            assert repo.iter_oids() == []
 
 
 def test_a_failed_journal_sync_is_not_retried_and_no_event_is_lost_or_doubled(
     tmp_path, monkeypatch
 ):
     # strace counts for each thread, and each recovery starts a new commit thread.
-    with failing_syncs(tmp_path / "calls", when=8) as daemon:
+    with faulty_syncs(tmp_path / "calls", "error=EIO:when=8") as daemon:
         monkeypatch.setenv("TINED_SOCKET", daemon.socket)
         with Repo.init(tmp_path / "work") as repo:
             run = Recorder.start(repo, ref="heads/run", capture=False)
@@ -80,7 +89,7 @@ def test_a_disk_that_cannot_sync_serves_reads_and_refuses_writes(tmp_path, monke
         monkeypatch.setenv("TINED_SOCKET", sound.socket)
         with Repo.init(tmp_path / "work") as repo:
             run_id = recorded(repo, "run")
-    with failing_syncs(tmp_path / "calls", when="1+") as daemon:
+    with faulty_syncs(tmp_path / "calls", "error=EIO:when=1+") as daemon:
         monkeypatch.setenv("TINED_SOCKET", daemon.socket)
         with Repo.open(tmp_path / "work") as repo:
             assert repo.read_ref("heads/run") == run_id

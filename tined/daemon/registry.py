@@ -102,10 +102,17 @@ class Registry:
         """Open a repository for no client."""
         return (await self.attach(Hello([], os.fsencode(path), "tined")))[0]
 
+    def _idle(self) -> list[Repository]:
+        """Those without a client, not even one that is still waiting in `attach`."""
+        return [
+            served.repository
+            for key, served in self.open.items()
+            if not (served.repository.busy or key in self._opening)
+        ]
+
     async def _make_room(self, account: Account | None) -> None:
         while len(self.open) + self._recovering >= (limit := self.load.repositories_max):
-            idle = [s.repository for s in self.open.values() if not s.repository.busy]
-            if not idle:
+            if not (idle := self._idle()):
                 raise self.load.refusal("repositories", account.peer if account else None, limit)
             oldest = min(idle, key=lambda repository: repository.idle_since)
             oldest.stop()
@@ -127,11 +134,12 @@ class Registry:
             repository.closed.set()
 
     async def sweep(self) -> None:
-        for repository in (served.repository for served in self.open.values()):
+        for repository in self._idle():
             # Without the lock, a read-only view goes stale, so it is not kept for the next client.
             patience = self._upkeep.close_idle_seconds if repository.engine.owner else 0
-            if not repository.busy and time.monotonic() - repository.idle_since > patience:
+            if time.monotonic() - repository.idle_since > patience:
                 repository.stop()
+        for repository in (served.repository for served in self.open.values()):
             with contextlib.suppress(OSError):
                 if not self._roots.hold(repository.engine.disk):
                     repository.stop()
