@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -77,7 +78,9 @@ def test_git_cleaning_costs_a_live_run_nothing(daemon, repo, command):
     oids = [run.append(event("checkpointed"))]
     repo.sync()
     oids.append(run.append(event("journalled")))
-    git(repo.worktree, *command)
+    # git gives up on a folder that is written to while it empties it. That race is the next test's.
+    with daemon.paused():
+        git(repo.worktree, *command)
     oids.append(run.append(event("after")))
     run.finalize()
     repo.sync()
@@ -87,6 +90,46 @@ def test_git_cleaning_costs_a_live_run_nothing(daemon, repo, command):
     assert "heads/finished" in tine("fsck", "--repo", repo.path).stdout
     daemon.crash_and_restart()
     assert events_of(repo, "heads/live") == oids
+
+
+@pytest.mark.parametrize("noticed", [True, False])
+def test_a_run_that_is_cleaned_between_two_appends_keeps_its_ref(daemon, repo, noticed):
+    commit(repo)
+    run = Recorder.start(repo, ref="heads/live", capture=False)
+    oids = [run.append(event(0))]
+    for number in (1, 2):
+        # The first loss makes the daemon drop the run from memory, and the second finds it so.
+        for _ in range(2):
+            repo.fsck()
+            repo.sync()
+            with daemon.paused():
+                git(repo.worktree, "clean", "-fdxq")
+        if noticed:
+            repo.fsck()
+        oids.append(run.append(event(number)))
+    assert run.ref == "heads/live"
+    daemon.crash_and_restart()
+    assert events_of(repo, "heads/live") == oids and repo.fsck().ok
+
+
+def test_git_cleaning_during_appends_loses_none(daemon, repo):
+    commit(repo)
+    run = Recorder.start(repo, ref="heads/live", capture=False)
+
+    def clean():
+        for _ in range(25):
+            command = ["git", "clean", "-fdxq"]
+            subprocess.run(command, cwd=repo.worktree, capture_output=True)
+
+    oids = []
+    with ThreadPoolExecutor(1) as pool:
+        cleaning = pool.submit(clean)
+        while not cleaning.done():
+            oids.append(run.append(event(len(oids))))
+    cleaning.result()
+    oids.append(run.append(event("after")))
+    daemon.crash_and_restart()
+    assert events_of(repo, "heads/live") == oids and repo.fsck().ok
 
 
 def test_an_idle_journal_that_is_deleted_is_rewritten(daemon, repo):

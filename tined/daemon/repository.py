@@ -11,7 +11,7 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
-from tine_protocol.errors import NoRepository, RefBusy, StorageError, TineError
+from tine_protocol.errors import Damaged, NoRepository, RefBusy, StorageError, TineError
 from tine_protocol.layout import ADDRESS, CONFIG
 from tined.daemon.committer import Committer
 from tined.engine import checkpoint, rescue
@@ -174,9 +174,17 @@ class Repository:
         async with self._loading:
             if wanted.ref not in runs.loaded:
                 generation = self.engine.log.guard.generation
-                run = await to_thread.run_sync(runs.load, wanted)
-                if generation == self.engine.log.guard.generation:
-                    runs.adopt(wanted, run)
+                try:
+                    run = await to_thread.run_sync(runs.load, wanted)
+                except Damaged:
+                    # What it lacks may be in a pack that was deleted a moment ago.
+                    async with self.checkpointing:
+                        await self.notice_losses()
+                    if generation == self.engine.log.guard.generation:
+                        raise
+                else:
+                    if generation == self.engine.log.guard.generation:
+                        runs.adopt(wanted, run)
 
     async def sync(self, client: str | None = None) -> None:
         """Bring the layout up to date, with the live events of one client's runs or of all."""
@@ -244,22 +252,20 @@ class Repository:
         engine, store = self.engine, self.engine.store
         await to_thread.run_sync(store.refresh)
         vanished = store.vanished[:]
+        held = (oid for pack, _ in vanished for oid in pack.ids())
+        lost = await to_thread.run_sync(store.missing, held) if vanished else []
+        if loose_files or lost:
+            saved = await to_thread.run_sync(rescue.recover, engine, rescue.roots(engine))
+            detail = f"another tool deleted objects; {len(saved)} that live work needs were kept"
+            logger.warning("%r: %s", engine.disk.path, detail)
+            engine.log.emit(DAEMON, Noted("loss", detail), saved)
+            engine.runs.unload(list(engine.runs.loaded))
+            engine.log.guard.generation += 1
+            self.doubts += 1
+        # Not before: closing them ends the last copy, and a cancelled rescue is tried again.
         del store.vanished[: len(vanished)]
-        try:
-            held = (oid for pack, _ in vanished for oid in pack.ids())
-            lost = await to_thread.run_sync(store.missing, held) if vanished else []
-            if not (loose_files or lost):
-                return
-            saved = await to_thread.run_sync(rescue.recover, engine, rescue.roots(engine), vanished)
-        finally:
-            for _, file in vanished:
-                file.close()
-        detail = f"another tool deleted objects; {len(saved)} that live work needs were kept"
-        logger.warning("%r: %s", engine.disk.path, detail)
-        engine.log.emit(DAEMON, Noted("loss", detail), saved)
-        engine.runs.unload(list(engine.runs.loaded))
-        engine.log.guard.generation += 1
-        self.doubts += 1
+        for _, file in vanished:
+            file.close()
 
     def _checkpoint_is_due(self) -> bool:
         log, runs = self.engine.log, self.engine.runs

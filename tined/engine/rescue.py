@@ -29,9 +29,7 @@ def roots(engine: Engine) -> list[str]:
     return [*(run.base for run in runs), *refs, *engine.log.backlog.envelopes]
 
 
-def recover(
-    engine: Engine, needed: Iterable[str], vanished: list[tuple[packs.Pack, File]]
-) -> list[tuple[str, bytes]]:
+def recover(engine: Engine, needed: Iterable[str]) -> list[tuple[str, bytes]]:
     """The objects below `needed` that survive only in deleted packs which are still open."""
 
     @functools.lru_cache(8)
@@ -39,7 +37,8 @@ def recover(
         return wrapper.unwrap(file.read(*pack.blocks[number]))
 
     def from_vanished(oid: str) -> bytes | None:
-        for pack, file in vanished:
+        # Asked each time: the deletion may still be going on.
+        for pack, file in engine.store.vanished:
             if place := pack.find(packs.key_of(oid)):
                 raw = block(pack, file, place.block)[place.offset : place.offset + place.size]
                 found.append((oid, objects.verify(oid, raw)))
@@ -66,7 +65,7 @@ def orphan(engine: Engine) -> Orphan:
         engine.runs.snapshot(DAEMON, ref)
     envelopes = engine.log.backlog.envelopes
     engine.store.refresh()
-    envelopes.update(recover(engine, roots(engine), engine.store.vanished))
+    envelopes.update(recover(engine, roots(engine)))
     return Orphan(envelopes, engine.log.state.moves)
 
 

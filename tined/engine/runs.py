@@ -80,7 +80,11 @@ class Runs:
 
     def at(self, ref: str) -> LiveRun | None:
         entry, run = self.open.get(ref), self.loaded.get(ref)
-        value = entry.base if entry and entry.tail else self.check(ref)
+        # `check` restores a deleted ref only for a run in memory, which is known to be whole.
+        unchecked = entry and (
+            entry.tail or (not run and self.is_written(ref) and self._refs.value(ref) is None)
+        )
+        value = entry.base if entry and unchecked else self.check(ref)
         if run and run.base == value:
             return run
         if value is None:
