@@ -34,17 +34,23 @@ picture: .venv/.installed
 clean:
 	rm -rf .venv .judges .demo
 
-.venv/.installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	$(BIN)/python -m compileall -q tined protocol clients
 	touch $@
 
-.venv/.dev: .venv/.installed
-	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]'
+# pip needs over a minute more for the test tools and the judges.
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check uv
+
+.venv/.dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -e '.[dev]'
 	touch $@
 
-.judges/%/.installed:
-	$(PYTHON) -m venv .judges/$*
-	.judges/$*/bin/pip install -q --disable-pip-version-check 'opentine$(if $(filter 0.12.1,$*),[zstd])==$*'
+.judges/%/.installed: | $(BIN)/uv
+	$(BIN)/uv venv -q --clear -p .venv $(@D)
+	$(BIN)/uv pip install -q --compile-bytecode -p $(@D) 'opentine$(if $(filter 0.12.1,$*),[zstd])==$*'
 	touch $@
