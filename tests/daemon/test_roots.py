@@ -19,7 +19,7 @@ def place(tmp_path_factory):
     (place / "alias").symlink_to("root")
     with Repo.init(place / "outside") as repo:
         recorded(repo, "secret")
-    shutil.copytree(place / "outside", place / "rootless")
+    shutil.copytree(place / "outside", place / "rootless", ignore=shutil.ignore_patterns("tined"))
     return place
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.support import event, events_of, fields, flip, recorded, tine, tine_json
+from tests.support import event, events_of, fields, flip, paused, recorded, tine, tine_json
 from tine import IncompleteWarning, Recorder, Repo
 from tine_protocol import messages
 from tined.search import queries
@@ -60,10 +60,11 @@ def test_the_index_rebuilds_itself(repo, harm):
     run_id = recorded(repo, "a")
     assert found(repo, "a step") == [run_id]
     (path,) = (repo.path / "tined/search").glob("*.sqlite")
-    if harm == "delete":
-        shutil.rmtree(path.parent)
-    else:
-        path.write_bytes(b"junk" * 999 if harm == "garbage" else path.read_bytes()[:9000])
+    with paused(repo):
+        if harm == "delete":
+            shutil.rmtree(path.parent)
+        else:
+            path.write_bytes(b"junk" * 999 if harm == "garbage" else path.read_bytes()[:9000])
     assert found(repo, "a step") == [run_id]
 
 
@@ -86,7 +87,8 @@ def test_a_pruned_run_leaves_the_index(repo):
     repo.delete_ref("heads/zyxwv", recorded(repo, "zyxwv"))
     assert found(repo, "zyxwv")
     repo._session.call(messages.Gc(prune=True, grace_seconds=0), messages.GcReport)
-    assert not any(b"yxw" in path.read_bytes() for path in repo.path.glob("tined/search/*"))
+    with paused(repo):
+        assert not any(b"yxw" in path.read_bytes() for path in repo.path.glob("tined/search/*"))
     assert found(repo, "") == []
 
 

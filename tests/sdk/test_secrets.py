@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support import content, event, fields, tine
+from tests.support import content, event, fields, paused, tine
 from tine import KernelError, Recorder, Repo
 
 SECRET = "k3-not-real-9Qx"
@@ -45,8 +45,9 @@ def test_no_route_brings_a_secret_to_disk(tmp_path, monkeypatch):
         assert '+password = "[REDACTED]"' in code["staged_patch"]
         assert code["untracked_files"] == []
         assert repo.get(blob).body == b'\xffpassword = "[REDACTED]"\n'
-        files = [path for path in repo.path.rglob("*") if path.is_file()]
-        assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+        with paused(repo):
+            files = [path for path in repo.path.rglob("*") if path.is_file()]
+            assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
         assert repo.get(repo.put("blob", LINE.encode(), redact=False)).body == LINE.encode()
 
 

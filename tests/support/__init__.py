@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -69,6 +71,18 @@ def output_of(process):
 
 def status(repo):
     return repo._session.call(monitoring.ReadStatus(), monitoring.Status)
+
+
+@contextlib.contextmanager
+def paused(repo):
+    """Hold the daemon and its workers still. Tools give up on a tree that changes under them."""
+    pid = status(repo).pid
+    os.killpg(pid, signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, pid, os.WSTOPPED)
+        yield
+    finally:
+        os.killpg(pid, signal.SIGCONT)
 
 
 def feed(repo):

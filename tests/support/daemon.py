@@ -1,4 +1,3 @@
-import contextlib
 import os
 import shutil
 import signal
@@ -54,16 +53,6 @@ class Daemon:
 
     def kill(self):
         self.stop(signal.SIGKILL)
-
-    @contextlib.contextmanager
-    def paused(self):
-        """Hold the daemon and its workers still."""
-        os.killpg(self.process.pid, signal.SIGSTOP)
-        try:
-            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
-            yield
-        finally:
-            os.killpg(self.process.pid, signal.SIGCONT)
 
     def crash_and_restart(self):
         self.kill()

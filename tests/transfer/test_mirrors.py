@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import event, recorded, s3, status, tine, wait_for
+from tests.support import event, paused, recorded, s3, status, tine, wait_for
 from tests.support.daemon import Daemon
 from tests.support.sharing import annotate, attest, cli, do, refusal, stored_chain
 from tine import Recorder, Repo
@@ -116,7 +116,8 @@ def test_a_mirror_follows_the_chosen_refs_and_what_is_said_of_them(repo, new):
 def test_a_copy_does_not_push_as_the_original(repo, new, tmp_path):
     mirror(repo, new("hub").path)
     repo.sync()
-    shutil.copytree(repo.worktree, tmp_path / "copy", ignore=shutil.ignore_patterns("staging"))
+    with paused(repo):
+        shutil.copytree(repo.worktree, tmp_path / "copy")
     copy = new("copy")
     assert "moved or copied" in mirror_of(copy).error
     do(copy, "mirror", "add", "hub")

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.support import recorded, s3
+from tests.support import paused, recorded, s3
 from tests.support.sharing import cli, do, refusal, stored_chain
 from tine import Denied, TineError
 from tine._transfer import catalog
@@ -195,9 +195,10 @@ def test_credentials_are_found_but_never_stored_or_printed(repo, bucket, tmp_pat
     ]
     path.write_text("\r\n".join(lines), encoding="utf-8-sig")
     do(repo, "push", "origin", "a")
-    for folder, _, names in (*os.walk(repo.path), *os.walk(tmp_path / "cache")):
-        for name in names:
-            assert b"dummy-" not in (tmp_path / folder / name).read_bytes()
+    with paused(repo):
+        for folder, _, names in (*os.walk(repo.path), *os.walk(tmp_path / "cache")):
+            for name in names:
+                assert b"dummy-" not in (tmp_path / folder / name).read_bytes()
 
 
 def test_settings_are_refused_before_any_client_exists(monkeypatch):

@@ -1,13 +1,26 @@
 import os
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import absent, event, events_of, feed, git, recorded, status, tine, wait_for
+from tests.support import (
+    absent,
+    event,
+    events_of,
+    feed,
+    git,
+    paused,
+    recorded,
+    status,
+    tine,
+    wait_for,
+)
 from tests.support.daemon import Daemon
 from tine import Damaged, NoRepository, ReadOnly, Recorder, Repo
+from tined.daemon.outside import SETTLE_SECONDS
 from tined.store import loose
 
 COPIES = {
@@ -35,7 +48,8 @@ def snapshot(folder):
 def test_a_copy_works_and_neither_changes_the_other(repo, tmp_path, how):
     run_id = recorded(repo, "a")
     repo.sync()
-    subprocess.run(COPIES[how], shell=True, cwd=tmp_path, check=True)
+    with paused(repo):
+        subprocess.run(COPIES[how], shell=True, cwd=tmp_path, check=True)
     before = snapshot(tmp_path / "copy/.tine")
     Recorder.resume(repo, "heads/a").append(event("original"))
     repo.sync()
@@ -62,7 +76,8 @@ def test_empty_directories_come_back_but_a_deleted_repository_does_not(repo):
     assert "heads/a" in status(repo).problems[0]
     repo.close()
     other = Repo.open(repo.path)
-    shutil.rmtree(repo.path)
+    with paused(other):
+        shutil.rmtree(repo.path)
     with pytest.raises(NoRepository):
         other.put("blob", b"x")
     assert not repo.path.exists()
@@ -78,8 +93,7 @@ def test_git_cleaning_costs_a_live_run_nothing(daemon, repo, command):
     oids = [run.append(event("checkpointed"))]
     repo.sync()
     oids.append(run.append(event("journalled")))
-    # git gives up on a folder that is written to while it empties it. That race is the next test's.
-    with daemon.paused():
+    with paused(repo):
         git(repo.worktree, *command)
     oids.append(run.append(event("after")))
     run.finalize()
@@ -102,7 +116,7 @@ def test_a_run_that_is_cleaned_between_two_appends_keeps_its_ref(daemon, repo, n
         for _ in range(2):
             repo.fsck()
             repo.sync()
-            with daemon.paused():
+            with paused(repo):
                 git(repo.worktree, "clean", "-fdxq")
         if noticed:
             repo.fsck()
@@ -136,10 +150,23 @@ def test_an_idle_journal_that_is_deleted_is_rewritten(daemon, repo):
     run = Recorder.start(repo, ref="heads/a", capture=False)
     repo.sync()
     oid = run.append(event(1))
-    shutil.rmtree(repo.path / "tined")
+    with paused(repo):
+        shutil.rmtree(repo.path / "tined")
     wait_for((repo.path / "tined/address").exists)
     daemon.crash_and_restart()
     assert events_of(repo, "heads/a") == [oid]
+
+
+def test_an_idle_daemon_lets_a_deletion_finish_before_it_writes_again(repo):
+    recorded(repo, "a")
+    repo.sync()
+    wait_for(lambda: status(repo).last_fsck)
+    with paused(repo):
+        for folder in ("tined", "packs", "refs"):
+            shutil.rmtree(repo.path / folder)
+        deleted_at = time.monotonic()
+    wait_for((repo.path / "tined/journal").exists)
+    assert time.monotonic() - deleted_at >= SETTLE_SECONDS
 
 
 def test_no_append_builds_on_a_deleted_loose_object(tmp_path):
@@ -217,8 +244,9 @@ def test_a_replaced_repository_receives_what_was_only_in_the_journal(repo, tmp_p
     oids = [run.append(event(1))]
     repo.sync()
     oids.append(run.append(event(2)))
-    shutil.rmtree(repo.path)
-    (tmp_path / "backup").rename(repo.path)
+    with paused(repo):
+        shutil.rmtree(repo.path)
+        (tmp_path / "backup").rename(repo.path)
     oids.append(run.append(event(3)))
     assert events_of(repo, "heads/a") == oids and repo.fsck().ok
 
@@ -248,7 +276,8 @@ def test_a_user_without_write_access_reads_a_copy(repo, monkeypatch):
         absent("dropping privileges needs root")
     recorded(repo, "a")
     repo.sync()
-    shutil.copytree(repo.path, store := repo.worktree.parent / "copy/.tine")
+    with paused(repo):
+        shutil.copytree(repo.path, store := repo.worktree.parent / "copy/.tine")
     subprocess.run(["chmod", "-R", "a-w", store], check=True)
     # Root without its privileges, which is held to file modes like any other user.
     with Daemon(prefix=["setpriv", "--bounding-set=-all", "--inh-caps=-all"]) as reader:

@@ -11,6 +11,7 @@ from tests.support import (
     events_of,
     git,
     output_of,
+    paused,
     python,
     recorded,
     status,
@@ -147,7 +148,8 @@ def test_pruning_really_removes_a_deleted_run_and_keeps_every_root(tmp_path, ope
         assert not any(map(repo.has, [doomed, *notes["private"]])) and all(
             map(repo.has, notes["kept"])
         )
-        stored = b"".join(path.read_bytes() for path in repo.path.rglob("*") if path.is_file())
+        with paused(repo):
+            stored = b"".join(path.read_bytes() for path in repo.path.rglob("*") if path.is_file())
         assert b"kept step 1" in stored and b"private step" not in stored
         live.append(event(2))
         assert len(events_of(repo, "heads/live")) == 2

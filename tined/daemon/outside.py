@@ -53,6 +53,9 @@ class Outside:
                 repository.stop()
             return
         await self._restore()
+        if self._incomplete_since:
+            # Recording what is gone would put a new journal in the way of `rm -r` or `git clean`.
+            return
         found = ((path, disk.stat(path)) for path in ("refs", "packs", "objects"))
         folders = {f"{disk.path}/{path}": stat.st_ino for path, stat in found if stat}
         if folders != self.folders or time.monotonic() - self._rescanned_at > RESCAN_SECONDS:
