@@ -58,7 +58,8 @@ def hung_up(client):
 def test_500_clients_write_to_100_repositories_that_close_when_idle(limited, tmp_path):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    daemon, repo, connect = limited("upkeep.close_idle_seconds = 0.2")
+    # On a busy machine, the last client's turn to say hello may be long in coming.
+    daemon, repo, connect = limited("upkeep.close_idle_seconds = 0.2\nlimits.stall_seconds = 600")
     clients = [connect(hello=False) for _ in range(500)]
     for n, client in enumerate(clients):
         assert not client.hello(tmp_path / str(n % 100), client=str(n), create=CREATE)[1]

@@ -80,13 +80,12 @@ class Runs:
 
     def at(self, ref: str) -> LiveRun | None:
         entry, run = self.open.get(ref), self.loaded.get(ref)
-        # `check` restores a deleted ref only for a run in memory, which is known to be whole.
-        unchecked = entry and (
-            entry.tail or (not run and self.is_written(ref) and self._refs.value(ref) is None)
-        )
-        value = entry.base if entry and unchecked else self.check(ref)
+        value = entry.base if entry and entry.tail else self.check(ref)
         if run and run.base == value:
             return run
+        if value is None and entry and not run and self.is_written(ref):
+            # Its objects went with the ref. Loading gets them back, or says that they are lost.
+            value = entry.base
         if value is None:
             return None
         raise Unloaded(ref, value, list(entry.tail) if entry else [])
@@ -95,9 +94,10 @@ class Runs:
         """The stored value of a ref, after taking note if another tool has moved it."""
         value = self._refs.value(ref)
         entry, run = self.open.get(ref), self.loaded.get(ref)
-        if entry and not entry.tail and value is None and run and self.is_written(ref):
+        if entry and not entry.tail and value is None and self.is_written(ref):
             # Deleted from under a recorder, as by `git clean`. No other value has a claim to it.
-            if not (self._log.refusal or self._refs.clash(ref)):
+            lost = not run and self._contents.missing([entry.base])
+            if not (lost or self._log.refusal or self._refs.clash(ref)):
                 self._refs.move(DAEMON, RefMoved(ref, None, entry.base, "snapshot", "restored"))
                 return entry.base
         elif entry and not entry.tail and entry.base != value:
