@@ -115,9 +115,8 @@ class Host:
         self.engine = Engine(disk, owner=True)
         arrivals.recover(self.engine)
         self.repository = Repository(self.engine, "simulated", disk.path)
-        self.served = Served(
-            self.repository, SimpleNamespace(foreground=machine, background=machine), 0
-        )
+        crew = SimpleNamespace(foreground=machine, background=machine, merging=[machine] * 4)
+        self.served = Served(self.repository, crew, 0)
 
     async def serve(self, *work):
         """Run coroutines to their end, and be the commit thread meanwhile."""
