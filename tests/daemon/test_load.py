@@ -2,12 +2,11 @@ import contextlib
 import os
 import resource
 import select
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import event, feed, output_of, python, recorded, wait_for
+from tests.support import event, feed, output_of, paused, python, recorded, wait_for
 from tests.support.daemon import Daemon
 from tests.support.wire import Foreign, frame
 from tine import Recorder, Repo, TineError
@@ -120,15 +119,14 @@ def test_transfers_that_do_not_fit_together_all_finish(limited):
 
 
 def test_a_pipeline_takes_turns_with_other_clients(limited):
-    daemon, repo, connect = limited()
+    _, repo, connect = limited()
     eager, modest = connect(), connect()
     oid = repo.put("blob", b"x")
     repo.sync()
     # Both are waiting by the time the daemon looks, the long one first.
-    os.kill(daemon.pid, signal.SIGSTOP)
-    eager.socket.sendall(frame({"op": "leave", "writers": []}) * 100 + frame(_put(b"eager")))
-    modest.socket.sendall(frame(_put(b"modest")))
-    os.kill(daemon.pid, signal.SIGCONT)
+    with paused(repo):
+        eager.socket.sendall(frame({"op": "leave", "writers": []}) * 100 + frame(_put(b"eager")))
+        modest.socket.sendall(frame(_put(b"modest")))
     late, early = [eager.reply() for _ in range(101)][-1][2], modest.reply()[2]
     assert [change.oid for change in feed(repo) if change.kind == "object"] == [oid, early, late]
 
