@@ -130,6 +130,8 @@ def test_git_cleaning_during_appends_loses_none(daemon, repo):
     commit(repo)
     run = Recorder.start(repo, ref="heads/live", capture=False)
 
+    (witness := repo.path / "tined/witness").touch()
+
     def clean():
         for _ in range(25):
             command = ["git", "clean", "-fdxq"]
@@ -141,6 +143,7 @@ def test_git_cleaning_during_appends_loses_none(daemon, repo):
         while not cleaning.done():
             oids.append(run.append(event(len(oids))))
     cleaning.result()
+    assert not witness.exists()
     oids.append(run.append(event("after")))
     daemon.crash_and_restart()
     assert events_of(repo, "heads/live") == oids and repo.fsck().ok
